@@ -1,0 +1,1 @@
+"""Stepsize sweeps for Local SGD and federated averaging."""

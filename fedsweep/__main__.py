@@ -1,0 +1,3 @@
+from fedsweep.sweeps.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Copies of a results folder for MLflow and TensorBoard."""

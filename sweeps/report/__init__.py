@@ -1,0 +1,1 @@
+"""The answer a sweep gives: its summary, phases, figures and HTML page."""

@@ -1,0 +1,1 @@
+"""Data sets, the files they come from, and their partitions over nodes."""

@@ -1,0 +1,1 @@
+"""Problems: each gives gradients and losses for a whole stack of models."""
