@@ -36,3 +36,5 @@ class Data:
     """
     separator: Array | None = None
     """[feature]: the normal of the hyperplane that labelled the samples, where one did."""
+    indexed: bool = False
+    """Whether whole-number targets already index the model's outputs, and so must not be renumbered."""
