@@ -52,6 +52,10 @@ class Constants:
     """[weight]: a minimizer of the objective."""
     least: float | None = None
     """The objective's least value."""
+    interpolates: bool | None = None
+    """Whether the optimum minimizes every sample's loss."""
+    distance: Callable[[Tensor], Tensor] | None = None
+    """[run, weight] -> [run]: how far each model is from the solution, where there is only one."""
 
 
 class Problem(ABC):
@@ -94,5 +98,10 @@ class Problem(ABC):
         """The inverse of `state_dict`, bit for bit."""
         return state["weight"].flatten(), state["weight"].new_empty(0)
 
-    def constants(self) -> Constants:
+    def constants(self, weights: Array) -> Constants:
+        """`weights` [sample] is each training sample's weight in the objective."""
         return Constants()
+
+
+def distance_from(optimum: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda x: (x - optimum).square().sum(1).sqrt()

@@ -1,0 +1,135 @@
+"""One synchronous round, for every algorithm, problem and placement."""
+
+import copy
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from .algorithms.local_sgd import Local
+from .algorithms.participation import Draw
+from .chunks import Chunk, chunks
+from .problems.problem import Gradient, Problem
+from .setting import Setting
+from .stack import Stack
+from .team import Team
+
+
+class Round:
+    """An actor takes its drawn nodes chunk by chunk and adds each into running sums, so memory follows
+    the chunk and not the number of nodes. The team then adds up its sums, and every member updates its
+    own copy of the server."""
+
+    def __init__(self, setting: Setting, problem: Problem, team: Team, lanes: int) -> None:
+        self.setting, self.problem, self.team, self.lanes = setting, problem, team, lanes
+        self.algorithm = copy.copy(setting.algorithm)
+        self.algorithm.prepare(problem, setting.federation, setting.local_steps)
+        self.mine = team.share(len(setting.federation))
+        self._spaces: dict[int, tuple[Tensor, Tensor, Tensor, list[Tensor]]] = {}
+
+    def __call__(self, stack: Stack, round: int) -> None:
+        algorithm, problem = self.algorithm, self.problem
+        draw, parts, samples = self._draw(stack, round)
+        phases = algorithm.phases(self.setting.local_steps, round)
+        models, buffers, flat, (*sums, buffer_change, mean, square) = self._space(stack)
+        for phase, count in enumerate(phases):
+            flat.zero_()
+            for chunk in parts:
+                model, own = models[:, : chunk.width], buffers[:, : chunk.width]
+                own.copy_(stack.buffers.unsqueeze(1))
+                local = self._steps(stack, chunk, model, own, round, phase, count)
+                if mean.numel():
+                    away = local.model - local.start
+                    _accumulate(mean, away, chunk.shares)
+                    _accumulate(square, away.square_().sum(2, keepdim=True), chunk.shares)
+                for total, value in zip(sums, algorithm.send(local), strict=True):
+                    _accumulate(total, value, chunk.shares)
+                if own.numel():
+                    _accumulate(buffer_change, own.sub_(stack.buffers.unsqueeze(1)), chunk.shares)
+                if not isinstance(chunk.place, slice):
+                    for name, value in local.memory.items():
+                        stack.memory[name][:, chunk.place] = value
+            self.team.add_up(flat)
+            algorithm.exchange(stack.memory, self.team)
+            whole = float(draw.shares.sum()) or 1.0
+            stack.buffers.add_(buffer_change, alpha=1 / whole)
+            if mean.numel():
+                stack.drift = (square.squeeze(1) / whole - (mean / whole).square().sum(1)).clamp_(min=0)
+            if draw.growth:
+                sums[0].add_(stack.server["model"], alpha=draw.growth)
+            algorithm.update(stack.server, sums, phase)
+            stack.step += count
+        stack.samples += samples * sum(phases)
+        stack.bytes += algorithm.messages(len(draw.nodes), phases) * problem.parameters * problem.dtype.itemsize
+
+    def _steps(
+        self, stack: Stack, chunk: Chunk, model: Tensor, buffers: Tensor, round: int, phase: int, count: int
+    ) -> Local:
+        """Takes a chunk's nodes through `count` local steps."""
+        algorithm, decay = self.algorithm, self.setting.weight_decay
+
+        def gradient(at: Tensor) -> Gradient:
+            if chunk.idle:
+                return lambda out, scale: None
+            add = self.problem.gradient(at, buffers, chunk.batch(local.step))
+            return _with_decay(add, at * decay) if decay else add
+
+        stepsize = stack.stepsizes if chunk.rates is None else stack.stepsizes * chunk.rates
+        server = {name: value.unsqueeze(1) for name, value in stack.server.items()}
+        memory = {name: value[:, chunk.place] for name, value in stack.memory.items()}
+        local = Local(model, server, memory, gradient, chunk.nodes, chunk.importance, phase, stepsize, stack.step)
+        algorithm.begin(local)
+        for local.step in range(stack.step, stack.step + count):
+            rate = algorithm.rate(round, local.step)
+            local.stepsize = stepsize if rate == 1 else stepsize * rate
+            algorithm.step(local)
+            self.team.beat()
+        return local
+
+    def _width(self, stack: Stack) -> int:
+        most = min(self.mine.stop - self.mine.start, self.algorithm.drawn or len(self.setting.federation))
+        return max(1, min(most, self.lanes // len(stack.runs)))
+
+    def _draw(self, stack: Stack, round: int) -> tuple[Draw, Iterable[Chunk], int]:
+        """The round's nodes, this actor's chunks of them, and the samples that all use in one step."""
+        if self.algorithm.redraws or "draw" not in stack.cache:
+            setting = self.setting
+            draw = self.algorithm.draw(setting.federation, int(stack.seeds[0]), round)
+            sizes = setting.federation.sizes[draw.nodes]
+            samples = int((sizes > 0).sum() * setting.batch_size if setting.batch_size else sizes.sum())
+            parts = list(chunks(setting, self.problem, draw, self.mine, stack.seeds, self._width(stack)))
+            stack.cache["draw"] = draw, parts, samples
+        planned: tuple[Draw, list[Chunk], int] = stack.cache["draw"]
+        return planned
+
+    def _space(self, stack: Stack) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        """Work space, shared by the stacks of one size: models, buffers, and the sums whole and in parts."""
+        runs, size = stack.server["model"].shape
+        if runs not in self._spaces:
+            drift = int(self.setting.evaluation.drift)
+            sizes = [size] * self.algorithm.sends + [stack.buffers.shape[1], drift * size, drift]
+            flat = stack.buffers.new_empty(runs * sum(sizes))
+            parts = zip(flat.split([runs * size for size in sizes]), sizes, strict=True)
+            models, buffers = (self.problem.stack(runs, self._width(stack), n) for n in (size, sizes[-3]))
+            self._spaces[runs] = models, buffers, flat, [part.view(runs, size) for part, size in parts]
+        return self._spaces[runs]
+
+    def release(self) -> None:
+        """Frees the work space. For when the stacks have changed in size."""
+        self._spaces.clear()
+
+
+def _with_decay(add: Gradient, pull: Tensor) -> Gradient:
+    def add_both(out: Tensor, scale: Tensor) -> None:
+        add(out, scale)
+        out.addcmul_(pull, scale)
+
+    return add_both
+
+
+def _accumulate(total: Tensor, values: Tensor, shares: Tensor) -> None:
+    """total += sum of shares_i values_i: [run, size], [run, node, size], [node]."""
+    if len(shares) == 1:
+        torch.addcmul(total, values[:, 0], shares, out=total)
+    else:
+        total.view(-1).addmv_(values.transpose(0, 1).reshape(len(shares), -1).T, shares)
