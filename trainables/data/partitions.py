@@ -181,7 +181,7 @@ def _zipf(nodes: int, exponent: float, rng: Generator) -> Array:
 
 
 def _shares(total: int, weights: Array) -> Array:
-    """Counts that sum to `total`: one each where there are enough, and the rest in proportion to `weights`."""
+    """Counts that sum to `total`: one each where there are enough, and the rest by `weights`."""
     least = int(total >= len(weights))
     ends = np.rint((total - least * len(weights)) * weights.cumsum() / weights.sum())
     counts: Array = least + np.diff(ends, prepend=0).astype(np.int64)
