@@ -1,0 +1,219 @@
+"""Any nn.Module as a problem, on the fastest path that is exact for it."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data.dataset import Data, Samples
+from ..data.resident import Resident
+from ..errors import require
+from ..losses import Loss
+from ..models import require_size
+from ..problems.problem import Batch, Gradient, Problem
+from ..randomness import Purpose, keys
+from .layout import Layout, named_tensors
+from .objective import Measures, Objective, UserLoss
+from .passes import Passes, seeded
+from .probe import SAMPLES, Probe, close
+from .replay import Replays, capture_cuda
+from .sizes import Sizes
+from .stacks import Part, Parts, Pieces, as_lanes, split, write_back
+
+CPU = torch.device("cpu")
+
+
+def _varied_samples(data: Data, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """A few rows that differ, if there are such, with their inputs and targets."""
+    spread = np.linspace(0, len(data.train) - 1, 32).astype(np.int64)
+    rows = np.resize(list({data.train.x[row].tobytes(): row for row in spread}.values()), SAMPLES)
+    few = Data(Samples(data.train.x[rows], data.train.y[rows]), standardize=data.standardize)
+    return torch.from_numpy(rows), *Resident(few, dtype, CPU).take(torch.arange(SAMPLES))
+
+
+class Network(Problem):
+    def __init__(
+        self,
+        make_module: Callable[[], nn.Module],
+        loss: Loss | UserLoss,
+        data: Data,
+        *,
+        dtype: torch.dtype,
+        device: torch.device,
+        batch_size: int,
+        cut_idle: bool,
+        bfloat16: bool = False,
+    ) -> None:
+        """`batch_size` is a hint for `lanes`. `cut_idle` says that a weight without gradient never moves."""
+        require(dtype == torch.float32 or not bfloat16, "bfloat16: it needs dtype float32. Drop one of them.")
+        self.dtype, self.device, self._make_module, self._data = (
+            dtype,
+            torch.device(device),
+            make_module,
+            data,
+        )
+        self._rows, self._inputs, target = _varied_samples(data, dtype)
+        module = self._build(0)
+        self._first = {name: buffer.clone() for name, buffer in module.named_buffers(remove_duplicate=False)}
+        self.parameters = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
+        self._objective = objective = Objective(loss, data, dtype)
+        with seeded(0, CPU, python=True), torch.enable_grad():
+            self._probe = probe = Probe(module, self._inputs, lambda output: objective.check(output, target))
+        # Moving a module replaces its buffers, so the layout comes after.
+        for movable in module, objective.loss:
+            if isinstance(movable, nn.Module):
+                movable.to(self.device)
+        self._layout = layout = Layout(module, probe, cut_idle, dtype)
+        self._require_constants(self._first)
+        self._passes = Passes(module, layout, probe, objective)
+        self._bfloat16 = bfloat16
+        self._train = Resident(data, dtype, self.device)
+        self._sizes = Sizes(probe, layout, self.device)
+        self._additive = probe.separable and isinstance(loss, Loss)
+        self.flops = probe.flops
+        self.lanes = self._most_lanes(min(batch_size, self._sizes.chunk) if self._additive else batch_size)
+        self.pool = self._sizes.pool if self._additive and not (probe.draws or probe.drops) else 0
+        replayable = self.device.type == "cuda" and not probe.draws
+        self._step = Replays(self._pieces, capture_cuda) if replayable else self._pieces
+
+    def _build(self, seed: int) -> nn.Module:
+        with seeded(seed, CPU, python=True):
+            module = self._make_module()
+            require(
+                isinstance(module, nn.Module),
+                f"model: the factory returned a {type(module).__name__}. Return a torch.nn.Module.",
+            )
+            # `to(dtype)` would also make complex buffers real.
+            module = module.cpu().double() if self.dtype == torch.float64 else module.cpu().float()
+            if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
+                module.eval()(self._inputs.clone())
+        weights = list(module.parameters())
+        require(any(weight.requires_grad for weight in weights), "model: it has no trainable parameter.")
+        require(not any(map(torch.is_complex, weights)), "model: keep complex parameters as pairs of reals.")
+        require_size(sum(weight.numel() for weight in weights))
+        return module
+
+    def _require_constants(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, constant in self._layout.constants.items():
+            same = torch.isclose(tensors.get(name, constant).to_dense(), constant.to_dense(), 0, 0, True)
+            require(
+                same.all(),
+                f"model: the buffer {name} cannot be averaged, and yet differs between seeds or steps. "
+                "Keep it real and finite, and its integers within 2^24.",
+            )
+
+    def initial(self, seed: int) -> tuple[Tensor, Tensor]:
+        tensors = named_tensors(self._build(seed))
+        self._require_constants(tensors)
+        return self.vectors(tensors)
+
+    def state_dict(self, x: Tensor, buffers: Tensor, seed: int) -> dict[str, Tensor]:
+        layout = self._layout
+        cuts = any(slot.cut for slot in layout.weights + layout.buffers)
+        tensors = layout.unpack(x, buffers, named_tensors(self._build(seed)) if cuts else {})
+        # A non-persistent buffer is left out only where `vectors` can tell what it was.
+        lost = [
+            name
+            for name, first in self._first.items()
+            if name not in layout.saved and not torch.equal(tensors[name], first)
+        ]
+        return {name: tensors[name] for name in layout.saved + lost if name in tensors}
+
+    def vectors(self, state: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        x, buffers = self._layout.pack(self._first | dict(state))
+        return x.to(self.device), buffers.to(self.device)
+
+    def _most_lanes(self, samples: int) -> int:
+        lanes = self._sizes.lanes(samples)
+        return lanes if lanes > 1 and self._stacks else 1
+
+    @cached_property
+    def _stacks(self) -> bool:
+        """Whether the module runs under vmap, and there does what it does alone."""
+        if self._probe.draws:
+            return False
+        passes = self._passes
+        x, buffers = self.initial(0)
+        noise = torch.randn(2, len(x), dtype=x.dtype, generator=torch.Generator().manual_seed(0))
+        x = x + 0.01 * noise.to(self.device)
+        rows = torch.stack([self._rows, self._rows.flip(0)]).to(self.device)
+
+        def results(part: Part) -> list[Tensor]:
+            mine, out = buffers.repeat(2, 1)[part], torch.zeros_like(x[part])
+            key = torch.arange(2, device=self.device)[part]
+            pieces = passes.gradient(x[part], mine, *self._train.take(rows[part]), 1.0, key, False)
+            pieces.add_to(out, out.new_ones(out.shape[:-1]))
+            if not isinstance(self._objective.loss, Loss):
+                return [out, mine]
+            return [out, mine, passes.measure(x[part], mine, *self._train.take(rows[part]), key)[0]]
+
+        alone = results(1)
+        try:
+            stacked = results(slice(2))
+        except Exception:  # vmap refuses in many ways, and the module has just run without it.
+            return False
+        return all(close(both[1], one) for both, one in zip(stacked, alone, strict=True))
+
+    def _keys(self, *coordinates: np.ndarray | int) -> Tensor:
+        """Seeding takes them on the host, and dropout on the device."""
+        made = torch.from_numpy(keys(Purpose.LAYERS, *coordinates).view(np.int64))
+        return made if self._probe.draws else made.to(self.device, non_blocking=True)
+
+    def gradient(self, x: Tensor, buffers: Tensor, batch: Batch) -> Gradient:
+        key = None
+        if self._probe.draws or self._probe.drops:
+            key = self._keys(np.broadcast_to(batch.seeds, len(x)), batch.nodes[:, None], batch.step).flatten()
+        return self._step(x, buffers, batch.rows, batch.shares, key).add_to
+
+    def _pieces(
+        self, x: Tensor, buffers: Tensor, rows: Tensor, shares: Tensor | None, key: Tensor | None
+    ) -> Parts:
+        samples = rows.shape[-1]
+        chunk = min(samples, self._sizes.chunk) if self._additive else samples
+        models, state, rows = as_lanes(x), as_lanes(buffers), as_lanes(rows.expand(*x.shape[:2], -1))
+        parts = Parts()
+        for part in split(len(models), self._most_lanes(chunk)):
+            model, total = models[part], None
+            for start in range(0, samples, chunk):
+                some = slice(start, start + chunk)
+                pieces = self._passes.gradient(
+                    model,
+                    state[part],
+                    *self._train.take(rows[part, some]),
+                    1 / samples if shares is None else shares[some],
+                    None if key is None else key[part] + (start << 20),
+                    self._bfloat16,
+                )
+                if chunk < samples:  # Factors grow with the samples, and their sum does not.
+                    total = model.new_zeros(model.shape) if total is None else total
+                    pieces.add_to(total, model.new_ones(model.shape[:-1]))
+                    pieces = Pieces([(slot, slot.view(total)) for slot in self._layout.weights], [])
+            parts.append((part, pieces))
+        write_back(buffers, state)
+        return parts
+
+    @cached_property
+    def _test(self) -> Resident:
+        return Resident(self._data, self.dtype, self.device, test=True)
+
+    def evaluate(self, x: Tensor, buffers: Tensor, rows: Tensor, test: bool) -> tuple[Tensor, Tensor | None]:
+        samples, builtin = self._test if test else self._train, isinstance(self._objective.loss, Loss)
+        chunk = self._sizes.evaluated if builtin and self._probe.separable_in_eval else self._sizes.whole
+        chunks = rows.tensor_split(max(1, math.ceil(len(rows) / chunk)))
+        x, buffers, key = as_lanes(x[:, None]), as_lanes(buffers[:, None]), self._keys(np.zeros(len(x), int))
+
+        def measure(part: Part, some: Tensor) -> Measures:
+            inputs, target = samples.take(some.expand(*x[part].shape[:-1], -1))
+            return self._passes.measure(x[part], buffers[part], inputs, target, key[part])
+
+        parts = split(len(x), self._most_lanes(len(chunks[0])) if builtin else 1)
+        by_part = [_joined([measure(part, some) for some in chunks], torch.hstack) for part in parts]
+        return _joined(by_part, torch.vstack)
+
+
+def _joined(measures: list[Measures], join: Callable[[list[Tensor]], Tensor]) -> Measures:
+    correct = [each for _, each in measures if each is not None]
+    return join([losses for losses, _ in measures]), join(correct) if correct else None

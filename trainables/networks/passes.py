@@ -1,0 +1,196 @@
+"""A module's forward and backward pass at given vectors: for one lane, or for a stack of lanes at once.
+
+Tensors are [..., *], where [...] is the lane axis of a stack, and is absent for one lane.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch._C import _functorch as functorch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .layout import Layout, Slot
+from .objective import Measures, Objective
+from .probe import Probe
+from .rewrite import LARGE_WEIGHT, Rewrite
+from .stacks import Factors, Pieces
+
+
+class Passes:
+    def __init__(self, module: nn.Module, layout: Layout, probe: Probe, objective: Objective) -> None:
+        self.module, self.layout, self.probe, self.objective = module, layout, probe, objective
+        self._slots = {id(slot.tensor): slot for slot in layout.weights + layout.buffers}
+        self._written = [slot for slot in layout.buffers if slot.names[0] in probe.changed]
+        kernels = any(map(probe.is_kernel, probe.uses))
+        gains = kernels or probe.largest_product >= LARGE_WEIGHT or (probe.drops and not probe.draws)
+        self._rewrites = gains and not probe.opaque
+        self._bound = 0
+
+    def gradient(
+        self,
+        x: Tensor,
+        buffers: Tensor,
+        inputs: Tensor,
+        target: Tensor,
+        shares: Tensor | float,
+        keys: Tensor | None,
+        bfloat16: bool,
+    ) -> Pieces:
+        """Updates `buffers` in place. `keys` [...] decide whatever is random."""
+        slots, axis = self.layout.weights, x.ndim - 1
+        if not self.module.training:
+            self.module.train()
+        with torch.enable_grad(), self._seeded(keys, x.device):
+            if axis:
+                leaves = [slot.view(x).requires_grad_() for slot in slots]
+                inside, factors = self._stacked(leaves, buffers, inputs, target, keys, bfloat16)
+                total = self.objective.total(inside, target, shares, axis)
+                gradients = torch.autograd.grad(total, leaves, allow_unused=True)
+            else:
+                inside, factors = self._alone(x, buffers, inputs, target, keys, bfloat16)
+                total = self.objective.total(inside, target, shares, axis)
+                if total.requires_grad:
+                    total.backward()  # Unlike autograd.grad, this suits checkpointing and hooks.
+                gradients = tuple(slot.tensor.grad for slot in slots)
+                for slot in slots:
+                    slot.tensor.grad = None
+        dense = [(s, g.to_dense()) for s, g in zip(slots, gradients, strict=True) if g is not None]
+        # Where a layer's input is itself a weight, it may change before the factors are multiplied.
+        shared = {x.untyped_storage().data_ptr(), buffers.untyped_storage().data_ptr()}
+        return Pieces(
+            dense,
+            [
+                (slot, slopes, rows.clone() if rows.untyped_storage().data_ptr() in shared else rows)
+                for slot, slopes, rows in factors
+            ],
+        )
+
+    def measure(self, x: Tensor, buffers: Tensor, inputs: Tensor, target: Tensor, keys: Tensor) -> Measures:
+        """In eval mode and at full precision."""
+        if self.module.training:
+            self.module.eval()
+        with torch.no_grad(), self._seeded(keys, x.device):
+            if x.ndim == 1:
+                output, _ = self._alone(x, buffers, inputs, None, keys)
+            else:
+                weights = [slot.view(x) for slot in self.layout.weights]
+                output, _ = self._stacked(weights, buffers, inputs, None, keys)
+            return self.objective.measure(output, target, x.ndim - 1)
+
+    def _forward(self, inputs: Tensor, target: Tensor | None, rewrite: Rewrite | None, lower: bool) -> Any:
+        with rewrite or nullcontext():
+            with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False) if lower else _AS_IS:
+                output = self.module(inputs)
+            return output if target is None else self.objective.inside(output, target)
+
+    def _alone(
+        self,
+        x: Tensor,
+        buffers: Tensor,
+        inputs: Tensor,
+        target: Tensor | None,
+        keys: Tensor | None,
+        bfloat16: bool = False,
+    ) -> tuple[Any, list[Factors]]:
+        """The module's own tensors become views of the vectors, so every reference to them stays true."""
+        if x.data_ptr() != self._bound or self.probe.opaque:
+            for slot in self.layout.weights:
+                slot.tensor.data = slot.view(x)
+            self._bound = x.data_ptr()
+        for slot in self.layout.buffers:
+            slot.tensor.data = slot.read(buffers)
+        rewrite = Rewrite(self._slots, None if self.probe.draws else keys) if self._rewrites else None
+        result = self._forward(inputs, target, rewrite, bfloat16)
+        for slot in self.layout.buffers:
+            home, key = slot.homes[0]
+            if home[key] is not slot.tensor or not slot.tensor.is_floating_point():
+                if target is not None:
+                    slot.view(buffers).copy_(home[key].detach())
+                home[key] = slot.tensor
+        return result, rewrite.factors if rewrite else []
+
+    def _stacked(
+        self,
+        weights: list[Tensor],
+        buffers: Tensor,
+        inputs: Tensor,
+        target: Tensor | None,
+        keys: Tensor | None,
+        bfloat16: bool = False,
+    ) -> tuple[Tensor, list[Factors]]:
+        """The forward pass under vmap, which leaves an ordinary graph for the backward pass."""
+        slots, lanes = self.layout.weights + self.layout.buffers, len(inputs)
+        # vmap's batch_norm loses its update to statistics that are not contiguous.
+        values = weights + [
+            slot.read(buffers).clone(memory_format=torch.contiguous_format)
+            if slot in self._written
+            else slot.read(buffers)
+            for slot in self.layout.buffers
+        ]
+        with _vmap(lanes) as level, sdpa_kernel(SDPBackend.MATH) if self.probe.attends else _AS_IS:
+            seen = [functorch._add_batch_dim(value, 0, level) for value in values]
+            rewrite = Rewrite(dict(zip(map(id, seen), slots, strict=True)), keys, lanes, level)
+            try:
+                _install(slots, seen)
+                inputs = functorch._add_batch_dim(inputs, 0, level)
+                target = None if target is None else functorch._add_batch_dim(target, 0, level)
+                results = [self._forward(inputs, target, rewrite, bfloat16)]
+                results += [slot.homes[0][0][slot.homes[0][1]] for slot in self._written]
+            finally:
+                _install(slots, [slot.tensor for slot in slots])
+            result, *written = (functorch._remove_batch_dim(tensor, level, lanes, 0) for tensor in results)
+        if target is not None:
+            for slot, value in zip(self._written, written, strict=True):
+                slot.view(buffers).copy_(value.detach())
+        return result, rewrite.factors
+
+    def _seeded(self, key: Tensor | None, device: torch.device) -> Any:
+        if key is None or not self.probe.draws:
+            return _AS_IS
+        return seeded(int(key), device, self.probe.draws_in_python)
+
+
+_AS_IS = nullcontext()
+
+
+def _install(slots: list[Slot], tensors: list[Tensor]) -> None:
+    for slot, tensor in zip(slots, tensors, strict=True):
+        for home, key in slot.homes:
+            home[key] = tensor
+
+
+@contextmanager
+def _vmap(lanes: int) -> Iterator[int]:
+    """torch.vmap without its wrapping of arguments, which costs more than a small model's step."""
+    functorch._set_vmap_fallback_warning_enabled(False)  # A call without a rule is looped over, exactly.
+    level = functorch._vmap_increment_nesting(lanes, "error")
+    try:
+        yield level
+    finally:
+        functorch._vmap_decrement_nesting()
+        functorch._set_vmap_fallback_warning_enabled(True)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device, python: bool) -> Iterator[None]:
+    """Seeds torch's global generators, and on request Python's and NumPy's, and puts them back."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index or torch.cuda.current_device()])
+    states: list[tuple[Callable[[Any], object], Any]] = [(g.set_state, g.get_state()) for g in generators]
+    for generator in generators:
+        generator.manual_seed(seed)
+    if python:
+        states += [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        for restore, state in states:
+            restore(state)
