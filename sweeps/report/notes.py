@@ -25,16 +25,20 @@ def write_notes(results: Results, table: pd.DataFrame, target: float | None) -> 
     ]
 
 
-def _where(some: pd.DataFrame, table: pd.DataFrame) -> str:
-    return "in every setting" if len(some) == len(table) > 1 else f"at {listing(list(some['name']))}"
+def _where(some: pd.DataFrame, table: pd.DataFrame, each: str = "every") -> str:
+    return f"in {each} setting" if len(some) == len(table) > 1 else f"at {listing(list(some['name']))}"
 
 
 def _incomplete(results: Results, table: pd.DataFrame) -> Iterator[str]:
     total = len(results.runs)
     if unfinished := table["unfinished_runs"].sum():
-        early = table[(table["rounds"] < results.spec["rounds"]).fillna(False)]
-        so_far = listing([f"{row.name} at round {row.rounds}" for row in early.itertuples()])
-        measured = f" Losses so far are measured for {so_far}." if so_far else ""
+        early = table["rounds"].dropna().loc[lambda rounds: rounds < results.spec["rounds"]]
+        span = (
+            " to ".join(f"{rounds:,}" for rounds in sorted({early.min(), early.max()})) if len(early) else ""
+        )
+        measured = (
+            f" The loss is that of round {span} {_where(table.loc[early.index], table)}." if span else ""
+        )
         yield f"Provisional: {unfinished:,} of {total:,} runs are unfinished.{measured}"
     if failed := table["failed_runs"].sum():
         where = _where(table[table["failed_runs"] > 0], table)
@@ -45,10 +49,10 @@ def _not_converged(table: pd.DataFrame) -> Iterator[str]:
     ended = table[table["unfinished_runs"] == 0]
     diverged = ended[ended["loss_mean"].isna() & (ended["diverged_runs"] > 0)]
     if len(diverged):
-        yield f"Nothing converged {_where(diverged, table)}: no stepsize finished on every seed."
+        yield f"Nothing converged {_where(diverged, table, 'any')}: no stepsize finished on every seed."
     stuck = ended[ended["loss_mean"] >= ended["start_loss"]]
     if len(stuck):
-        yield f"Nothing converged {_where(stuck, table)}: even the best loss is no lower than at the start."
+        yield f"Nothing converged {_where(stuck, table, 'any')}: no loss ended below its start."
 
 
 def _target(table: pd.DataFrame, target: float | None) -> Iterator[str]:
@@ -56,7 +60,7 @@ def _target(table: pd.DataFrame, target: float | None) -> Iterator[str]:
         return
     missed = table[table["rounds_to_target"].isna() & (table["loss_mean"] < table["start_loss"])]
     if len(missed):
-        yield f"The target loss {target} was not reached {_where(missed, table)}."
+        yield f"The target loss {target} was not reached {_where(missed, table, 'any')}."
     trivial = table[table["rounds_to_target"].eq(0).fillna(False)]
     if len(trivial):
         yield f"The loss starts at or below the target {target} {_where(trivial, table)}. Lower target_loss."
@@ -76,7 +80,7 @@ def wider_grid(spec: dict[str, Any], low: bool, high: bool) -> str:
     grid = sorted(Decimal(str(stepsize)) for stepsize in spec["stepsize"])
     if given := spec.get("stepsize_range"):
         start, step = grid[0], Decimal(str(given["step"]))
-        changes = {"stop": start + step * ((2 * grid[-1] - start) // step + (len(grid) == 1))} if high else {}
+        changes = {"stop": grid[-1] + step * (grid[-1] // step)} if high else {}
         if low and start > step:
             changes["start"] = start - step * min(len(grid), int(start / step - Decimal("1e-9")))
         elif low and start == step:
@@ -102,8 +106,8 @@ def _blow_ups(table: pd.DataFrame) -> Iterator[str]:
 def _ties(table: pd.DataFrame) -> Iterator[str]:
     def story(row: Any) -> str:
         tied = row.tied_stepsizes.split()
-        others = " and ".join(tied) if len(tied) < 3 else f"{len(tied)} from {tied[0]} to {tied[-1]}"
-        return f"{others} at {row.name}"
+        others = " and ".join(tied) if len(tied) < 3 else f"{len(tied)} of them, from {tied[0]} to {tied[-1]}"
+        return f"at {row.name}, {others}"
 
     stories = [story(row) for row in table[table["tied_stepsizes"] != ""].itertuples()]
     if stories:

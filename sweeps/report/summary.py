@@ -26,7 +26,13 @@ class Summary:
     notes: list[str]
     best_curves: pd.DataFrame
     """A row per setting and round, at the best stepsize: `setting`, the axes, `stepsize`, COUNTERS, and
-    METRIC_mean and METRIC_std over seeds."""
+    METRIC_mean, METRIC_std, METRIC_min and METRIC_max over seeds."""
+    stable_curves: pd.DataFrame
+    """The same at the best stable stepsize, for the settings whose best stepsize blew up."""
+    frontier: pd.DataFrame
+    """A row per `setting` and `round`: the lowest mean `train_loss` that any stepsize has had by then."""
+    floor: float
+    """The least `train_loss` possible, where that is known, and else 0."""
     candidates: pd.DataFrame
     """A row per setting and stepsize: `setting`, `stepsize`, how many `seeds` it has and how many of them
     `diverged`, and its final `loss_mean` and `loss_std`, which are NaN if it cannot be the best."""
@@ -46,9 +52,10 @@ def summarize(results: Results) -> Summary:
     # Where final losses are equal, as at exactly zero, the curve that was lower on the way wins.
     ranked = candidates.dropna(subset="loss_mean").sort_values(["loss_mean", "loss_on_the_way"])
     best = ranked.drop_duplicates("setting")
+    stable = ranked[~ranked["blew_up"].astype(bool)].drop_duplicates("setting")
 
     table = runs.drop_duplicates("setting").set_index("setting")[axes]
-    table = table.join(_choices(best, ranked, candidates))
+    table = table.join(_choices(best, stable, ranked, candidates))
     target = results.spec.get("target_loss")
     target = _common_target(table) if target is None else float(target)
     table = table.join(_arrivals(means, candidates, target))
@@ -59,8 +66,20 @@ def summarize(results: Results) -> Summary:
     table = table[[*first, *table.columns.drop(first)]].rename_axis(index=None)
     table = table.fillna({"edge": "", "tied_stepsizes": ""})
 
-    best_curves = _best_curves(curves, best, table[axes], results.metrics)
-    return Summary(table, target, write_notes(results, table, target), best_curves, candidates)
+    runners_up = stable.drop(best.index, errors="ignore")
+    lowest = means.groupby(["setting", "round"])["train_loss"].min()
+    # The optimum is the objective's, which differs from the training loss under equal weights on unequal nodes.
+    is_objective = np.allclose(curves["train_loss"], curves["objective"], rtol=1e-5, atol=0, equal_nan=True)
+    return Summary(
+        table=table,
+        target=target,
+        notes=write_notes(results, table, target),
+        best_curves=_seed_statistics(curves, best, table[axes], results.metrics),
+        stable_curves=_seed_statistics(curves, runners_up, table[axes], results.metrics),
+        frontier=lowest.groupby("setting").cummin().reset_index(),
+        floor=(results.least_loss or 0.0) if is_objective else 0.0,
+        candidates=candidates,
+    )
 
 
 def _numbered_curves(results: Results, runs: pd.DataFrame) -> pd.DataFrame:
@@ -121,13 +140,14 @@ def _blow_ups(curves: pd.DataFrame, least_loss: float | None) -> pd.DataFrame:
     )
 
 
-def _choices(best: pd.DataFrame, ranked: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
+def _choices(
+    best: pd.DataFrame, stable: pd.DataFrame, ranked: pd.DataFrame, candidates: pd.DataFrame
+) -> pd.DataFrame:
     """What there is to say of each setting's best stepsize, by setting."""
-    best = best.set_index("setting")
+    best, stable = best.set_index("setting"), stable.set_index("setting")
     gap = ranked["loss_mean"] - ranked["setting"].map(best["loss_mean"])
     is_tied = (gap <= ranked["setting"].map(best["loss_std"].fillna(0))) & ranked.duplicated("setting")
     tied = ranked[is_tied].sort_values("stepsize").groupby("setting")["stepsize"]
-    stable = ranked[~ranked["blew_up"].astype(bool)].drop_duplicates("setting").set_index("setting")
 
     # A best stepsize is at an edge only if no other stepsize did exactly as well.
     grid = candidates.groupby("setting")["stepsize"].agg(["min", "max"]).reindex(best.index)
@@ -135,14 +155,18 @@ def _choices(best: pd.DataFrame, ranked: pd.DataFrame, candidates: pd.DataFrame)
     is_grid = grid["min"] < grid["max"]
     edges = [is_grid & (equals["max"] == grid["min"]), is_grid & (equals["min"] == grid["max"])]
 
-    return best[["stepsize", "loss_mean", "loss_std", "rounds", "start_loss", "peak_loss"]].assign(
-        rounds=best["rounds"].astype("Int64"),
-        edge=np.select(edges, ["low", "high"], ""),
-        tied_stepsizes=tied.agg(lambda stepsizes: " ".join(map(str, stepsizes))).astype(object),
-        blew_up=best["blew_up"].astype("boolean"),
-        stable_stepsize=stable["stepsize"],
-        stable_loss=stable["loss_mean"],
-    ).rename(columns={"stepsize": "best_stepsize"})  # fmt: skip
+    return (
+        best[["stepsize", "loss_mean", "loss_std", "rounds", "start_loss", "peak_loss"]]
+        .assign(
+            rounds=best["rounds"].astype("Int64"),
+            edge=np.select(edges, ["low", "high"], ""),
+            tied_stepsizes=tied.agg(lambda stepsizes: " ".join(map(str, stepsizes))).astype(object),
+            blew_up=best["blew_up"].astype("boolean"),
+            stable_stepsize=stable["stepsize"],
+            stable_loss=stable["loss_mean"],
+        )
+        .rename(columns={"stepsize": "best_stepsize"})
+    )
 
 
 def _common_target(table: pd.DataFrame) -> float | None:
@@ -178,11 +202,15 @@ def _arrivals(means: pd.DataFrame, candidates: pd.DataFrame, target: float | Non
         {"rounds_to_target": rounds}
         | {name: before[c] + share * (after[c] - before[c]) for name, c in costs.items()}
     )
-    arrivals = arrivals.round().astype("Int64").assign(
-        target_loss=np.nan if target is None else target,
-        target_stepsize=after["candidate"].map(candidates["stepsize"]),
-        setting=after["setting"],
-    )  # fmt: skip
+    arrivals = (
+        arrivals.round()
+        .astype("Int64")
+        .assign(
+            target_loss=np.nan if target is None else target,
+            target_stepsize=after["candidate"].map(candidates["stepsize"]),
+            setting=after["setting"],
+        )
+    )
     return (
         arrivals.loc[exact.sort_values(kind="stable").index].drop_duplicates("setting").set_index("setting")
     )
@@ -196,16 +224,13 @@ def _speedups(table: pd.DataFrame, axes: list[str]) -> "pd.Series[float]":
     return rounds.groupby(family).transform("first", skipna=False) / rounds
 
 
-def _best_curves(
-    curves: pd.DataFrame, best: pd.DataFrame, settings: pd.DataFrame, metrics: list[str]
+def _seed_statistics(
+    curves: pd.DataFrame, chosen: pd.DataFrame, settings: pd.DataFrame, metrics: list[str]
 ) -> pd.DataFrame:
-    chosen = curves[curves["round"] <= curves["candidate"].map(best["rounds"].astype(float))]
-    groups = chosen.groupby(["candidate", "round"])
-    parts = [
-        groups[list(COUNTERS[1:])].mean(),
-        groups[metrics].mean().add_suffix("_mean"),
-        groups[metrics].std().add_suffix("_std"),
-    ]
-    statistics = pd.concat(parts, axis="columns").reset_index("round")
-    labels = best[["setting"]].join(settings, on="setting").assign(stepsize=best["stepsize"])
-    return labels.join(statistics, how="inner").sort_values(["setting", "round"], ignore_index=True)
+    """The curves of the chosen candidates, in the form of `Summary.best_curves`."""
+    rows = curves[curves["round"] <= curves["candidate"].map(chosen["rounds"].astype(float))]
+    groups = rows.groupby(["candidate", "round"])
+    parts = [groups[metrics].agg(name).add_suffix(f"_{name}") for name in ("mean", "std", "min", "max")]
+    statistics = pd.concat([groups[list(COUNTERS[1:])].mean(), *parts], axis="columns").reset_index("round")
+    names = chosen[["setting"]].join(settings, on="setting").assign(stepsize=chosen["stepsize"])
+    return names.join(statistics, how="inner").sort_values(["setting", "round"], ignore_index=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsweep.sweeps.files import replacing
+from fedsweep.orchestrator.files import replacing
 from fedsweep.sweeps.report.summary import Summary
 from fedsweep.sweeps.results import Results
 
