@@ -19,7 +19,14 @@ class Chunk:
     """Nodes `at` of a draw. Pooled, they act as one node whose batch is all of theirs."""
 
     def __init__(
-        self, setting: Setting, problem: Problem, draw: Draw, at: Array, seeds: Array, first: int, pooled: bool
+        self,
+        setting: Setting,
+        problem: Problem,
+        draw: Draw,
+        at: Array,
+        seeds: Array,
+        first: int,
+        pooled: bool,
     ) -> None:
         self.setting, self.problem, self.seeds = setting, problem, seeds
         self.members, shares = draw.nodes[at], draw.shares[at]

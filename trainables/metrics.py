@@ -48,7 +48,10 @@ class Metrics:
         ]
         device, dtype = self.problem.device, self.problem.dtype
         return [
-            (torch.tensor(rows[block], device=device), torch.tensor(weights[block], dtype=dtype, device=device))
+            (
+                torch.tensor(rows[block], device=device),
+                torch.tensor(weights[block], dtype=dtype, device=device),
+            )
             for block in blocks[self.team.rank :: self.team.size]
         ]
 
@@ -87,7 +90,9 @@ class Metrics:
             values["drift"] = self._drift(stack)
         if asked.gradient_norm or (theorem and theorem.theorem == "non_convex"):
             values["gradient_norm"] = self._gradient(stack).double().norm(dim=1)
-        metrics = {name: value.double().numpy(force=True) for name, value in values.items() if value is not None}
+        metrics = {
+            name: value.double().numpy(force=True) for name, value in values.items() if value is not None
+        }
         return metrics | self._bound(stack, metrics)
 
     def _drift(self, stack: Stack) -> Tensor:

@@ -60,7 +60,9 @@ class Round:
             algorithm.update(stack.server, sums, phase)
             stack.step += count
         stack.samples += samples * sum(phases)
-        stack.bytes += algorithm.messages(len(draw.nodes), phases) * problem.parameters * problem.dtype.itemsize
+        stack.bytes += (
+            algorithm.messages(len(draw.nodes), phases) * problem.parameters * problem.dtype.itemsize
+        )
 
     def _steps(
         self, stack: Stack, chunk: Chunk, model: Tensor, buffers: Tensor, round: int, phase: int, count: int
@@ -77,7 +79,9 @@ class Round:
         stepsize = stack.stepsizes if chunk.rates is None else stack.stepsizes * chunk.rates
         server = {name: value.unsqueeze(1) for name, value in stack.server.items()}
         memory = {name: value[:, chunk.place] for name, value in stack.memory.items()}
-        local = Local(model, server, memory, gradient, chunk.nodes, chunk.importance, phase, stepsize, stack.step)
+        local = Local(
+            model, server, memory, gradient, chunk.nodes, chunk.importance, phase, stepsize, stack.step
+        )
         algorithm.begin(local)
         for local.step in range(stack.step, stack.step + count):
             rate = algorithm.rate(round, local.step)

@@ -1,12 +1,11 @@
 """The rounds at which a run is looked at. They depend on nothing but `every`, so all runs share them."""
 
 import bisect
-from itertools import accumulate
 
 MAX_ROUNDS = 10**9
 
-# 0, 1, 2, ... and from round 20 on about 10% apart.
-_LANDMARKS = list(accumulate(range(220), lambda round, _: round + max(1, round // 10), initial=0))
+# 0, 1, 2, ... and from round 10 on about 10% apart.
+_LANDMARKS = sorted({0, *(11**power // 10**power for power in range(221))})
 
 
 def next_landmark(round: int) -> int:

@@ -52,7 +52,9 @@ class Stack:
     def only(self, keep: Sequence[int]) -> "Stack":
         places = list(keep)
         server = {name: value[places] for name, value in self.server.items()}
-        memory = {name: value.transpose(0, 1)[:, places].transpose(0, 1) for name, value in self.memory.items()}
+        memory = {
+            name: value.transpose(0, 1)[:, places].transpose(0, 1) for name, value in self.memory.items()
+        }
         runs = [self.runs[place] for place in places]
         return Stack(runs, server, self.buffers[places], memory, self.step, self.samples, self.bytes)
 

@@ -33,7 +33,9 @@ class Theorem:
         needs = {"strongly_convex": "L mu", "convex": "L", "non_convex": "L rho", "fedavg": "L mu"}
         for name in needs[self.theorem].split():
             cure = f"Give it, as in stepsize.{name}=1."
-            require(getattr(full, name) > 0, f"the theorem needs {name} > 0, unknown for this problem. {cure}")
+            require(
+                getattr(full, name) > 0, f"the theorem needs {name} > 0, unknown for this problem. {cure}"
+            )
         require(full.mu <= full.L, f"mu = {full.mu:g} cannot exceed L = {full.L:g}.")
         require(self.theorem != "convex" or full.mu >= 0, "a node of this problem is not convex.")
         require(

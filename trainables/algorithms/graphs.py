@@ -15,9 +15,15 @@ def named_edges(graph: Graph, nodes: int, probability: float, seed: int) -> Arra
     """[edge, 2]"""
     if graph in ("complete", "random"):
         pairs = np.column_stack(np.triu_indices(nodes, 1))
-        return pairs if graph == "complete" else pairs[np.random.default_rng(seed).random(len(pairs)) < probability]
+        return (
+            pairs
+            if graph == "complete"
+            else pairs[np.random.default_rng(seed).random(len(pairs)) < probability]
+        )
     rows = 1 if graph == "ring" else max(k for k in range(1, math.isqrt(nodes) + 1) if nodes % k == 0)
-    require(graph == "ring" or rows > 1, f"a torus needs rows x columns nodes, and {nodes} is no such product.")
+    require(
+        graph == "ring" or rows > 1, f"a torus needs rows x columns nodes, and {nodes} is no such product."
+    )
     grid = np.arange(nodes).reshape(rows, -1)
     return np.concatenate([np.stack([grid, np.roll(grid, 1, axis)], -1).reshape(-1, 2) for axis in (0, 1)])
 

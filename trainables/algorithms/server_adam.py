@@ -24,7 +24,9 @@ class ServerAdam(LocalSGD):
 
     def __post_init__(self) -> None:
         require(self.server_stepsize > 0 and self.tau > 0, "server_stepsize and tau must be positive.")
-        require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "beta1 and beta2 must be at least 0 and below 1.")
+        require(
+            0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "beta1 and beta2 must be at least 0 and below 1."
+        )
 
     def server_state(self, model: Tensor) -> State:
         return {"mean": torch.zeros_like(model), "square": torch.full_like(model, self.tau**2)}

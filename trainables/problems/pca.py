@@ -25,7 +25,9 @@ class PCA(Problem):
         self.dtype, self.device, self.samples = dtype, device, Resident(data, dtype, device)
         self.test = Resident(data, dtype, device, test=True) if data.test else self.samples
         features = math.prod(data.train.x.shape[1:])
-        require(features <= 8192, f"problem: pca takes at most 8,192 features, and the data has {features:,}.")
+        require(
+            features <= 8192, f"problem: pca takes at most 8,192 features, and the data has {features:,}."
+        )
         require(components <= features, f"problem.components: at most the data's {features} features.")
         self.shape, self.parameters = (features, components), features * components
         self.flops, self.lanes, self.pool = 4 * self.parameters, max(1, 2**18 // self.parameters), 4096

@@ -1,0 +1,145 @@
+"""From a component of a spec to the function or class that it names, with checked arguments."""
+
+import inspect
+import os
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, create_model
+
+from fedsweep.sweeps import fingerprint, usercode
+from fedsweep.sweeps.reading import did_you_mean, is_path
+from fedsweep.sweeps.spec import Component, check
+from fedsweep.trainables.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class Resolved:
+    name: str
+    target: Any
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """With defaults filled in, for a built-in."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    code: str | None = None
+    """The digest of the user's own code and arguments. None for a built-in."""
+
+    @cached_property
+    def plain(self) -> dict[str, Any]:
+        """As a spec would say it, in JSON's types."""
+        return {"name": self.name, **{key: _plain(value) for key, value in self.arguments.items()}}
+
+    @property
+    def label(self) -> str:
+        """The name, and the arguments that differ from their defaults."""
+        changed = [
+            key
+            for key, value in self.arguments.items()
+            if _plain(self.defaults.get(key, ...)) != _plain(value)
+        ]
+        shown = [f"{key}={_short(self.plain[key])}" for key in changed]
+        return f"{self.name}({', '.join(shown)})" if shown else self.name
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return str(value) if isinstance(value, Path) else f"{type(value).__name__} {fingerprint.of_code(value)}"
+
+
+def _short(value: Any) -> str:
+    return str(value) if len(str(value)) <= 40 else f"#{fingerprint.of_code(value)[:8]}"
+
+
+def resolve(kind: str, component: Component, builtins: Mapping[str, Any], given: int = 0) -> Resolved:
+    """`given` is how many leading arguments fedsweep itself passes to the user's own function."""
+    name, arguments = component.name, component.arguments
+    if isinstance(name, str) and ":" not in name:
+        own = "" if kind == "problem" else " Your own code is written file.py:name."
+        require(name in builtins, f"{kind}: {name} is unknown. {did_you_mean(name, builtins)}{own}")
+        return _builtin(kind, name, builtins[name], arguments)
+    require(kind != "problem", "problem: takes a built-in's name. For your own, give data, model and loss.")
+    if isinstance(name, str):
+        with at(kind):
+            target = usercode.resolve(name)
+        place, _, attribute = name.rpartition(":")
+        name = f"{Path(place).name}:{attribute}"  # The folder may move, and on a cluster it does.
+    else:
+        target, name = name, getattr(name, "__name__", type(name).__name__)
+    if not callable(target):
+        require(kind in ("data", "algorithm"), f"{kind}: {name} is not a function or class.")
+        require(not arguments, f"{kind}: {name} is an object, so it takes no parameters.")
+        if kind == "algorithm" and is_dataclass(target):
+            return resolve(kind, _as_component(target), builtins)
+        return Resolved(name, target, code="")
+    _check_call(kind, name, target, arguments, 0 if inspect.isclass(target) else given)
+    files = [value for key, value in arguments.items() if is_path(key) and os.path.isfile(str(value))]  # noqa: PTH113
+    code = fingerprint.of_code([target, *(Path(file).read_bytes() for file in files if kind != "data")])
+    return Resolved(name, target, arguments, code=code)
+
+
+def _as_component(algorithm: Any) -> Component:
+    values = {each.name: getattr(algorithm, each.name) for each in fields(algorithm)}
+    changed = {
+        each.name: values[each.name] for each in fields(algorithm) if values[each.name] != each.default
+    }
+    return Component.model_validate({"name": type(algorithm), **changed})
+
+
+def _builtin(kind: str, name: str, target: Callable[..., Any], arguments: dict[str, Any]) -> Resolved:
+    """A built-in's keyword parameters are its keys in a spec, and their annotations are its schema."""
+    hints = typing.get_type_hints(target)
+    parameters = [
+        each for each in inspect.signature(target).parameters.values() if each.kind is each.KEYWORD_ONLY
+    ]
+    defaults = {each.name: ... if each.default is each.empty else each.default for each in parameters}
+    schema: dict[str, Any] = {key: (hints[key], default) for key, default in defaults.items()}
+    config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
+    )
+    values = dict(check(create_model(name, __config__=config, **schema), arguments, kind))
+    for key, value in values.items():
+        require(not isinstance(value, int) or abs(value) < 2**53, f"{kind}.{key}: is too large.")
+    return Resolved(name, target, values, defaults)
+
+
+def _check_call(kind: str, name: str, target: Any, arguments: dict[str, Any], given: int) -> None:
+    try:
+        signature = inspect.signature(target)
+    except ValueError:  # A function written in C has none.
+        return
+    try:
+        if hasattr(target, "forward") and not inspect.isclass(target):
+            require(not arguments, f"{kind}: {name} is an object, so it takes no parameters.")
+        else:
+            signature.bind(*[None] * given, **arguments)
+    except TypeError as error:
+        unknown = [key for key in arguments if key not in signature.parameters]
+        hint = did_you_mean(unknown[0], list(signature.parameters)[given:]) if unknown else ""
+        raise InputError(f"{kind}: {name} cannot be called so: {error}. {hint}".strip()) from None
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Says where an InputError arose, and makes an exception in the user's code one, with its traceback."""
+    try:
+        yield
+    except InputError as error:
+        named = str(error).partition(":")[0].partition(".")[0] in (
+            "data",
+            "model",
+            "loss",
+            "partition",
+            "problem",
+        )
+        raise InputError(str(error) if named else f"{place}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{place} raised an error.\n{usercode.user_traceback(error).rstrip()}") from error

@@ -1,0 +1,96 @@
+"""`fedsweep run`, from a checked spec to its report."""
+
+import os
+import re
+from contextlib import ExitStack, chdir
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from fedsweep.orchestrator.session import LOG, Session, cluster_address
+from fedsweep.sweeps.mirrors.background import Mirror
+from fedsweep.sweeps.mirrors.uris import redact, tracking_uri
+from fedsweep.sweeps.spec import Sweep
+
+if TYPE_CHECKING:
+    from fedsweep.sweeps.results import Results
+
+
+def durable_base() -> Path:
+    """Where relative results go: the current folder, unless that is a Ray job's temporary copy."""
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in Path.cwd().parts:
+        return Path.home()
+    return Path()
+
+
+def folder_of(sweep: Sweep, out: Path | None) -> Path:
+    return durable_base() / (
+        out.expanduser() if out else Path("results", re.sub(r"[/\\]", "_", sweep.spec.name))
+    )
+
+
+def run(
+    sweep: Sweep, out: Path | None, address: str | None, uri: str | None, dashboard: bool, console: Console
+) -> "Results":
+    folder = folder_of(sweep, out)
+    with chdir(durable_base()):
+        uri = tracking_uri(uri)
+    with ExitStack() as held, ExitStack() as sessions:
+        session = sessions.enter_context(Session(cluster_address(address), dashboard=dashboard))
+        # Ray is starting now, and these imports bring in torch meanwhile.
+        from fedsweep.sweeps.assembly import Assembly
+        from fedsweep.sweeps.ledger import Ledger, locked
+        from fedsweep.sweeps.training import train
+
+        assembly = Assembly(sweep)
+        if not folder.exists():  # A sweep that can never fit leaves no folder behind.
+            Ledger(folder, assembly).plan(session.hosts())
+        held.enter_context(locked(folder))
+        ledger = Ledger(folder, assembly)
+        placement = ledger.plan(session.hosts()) if ledger.unfinished() or ledger.unplanned() else None
+        ledger.save()
+        mirror = held.enter_context(Mirror(folder, uri, folder / LOG))
+        runs = sum(len(each) for each in ledger.record.wanted().values())
+        left = sum(len(each) for _, each, _ in ledger.unfinished())
+        console.print(f"{sweep.spec.name}: {runs:,} runs, {left:,} to compute, in {folder.absolute()}")
+        try:
+            if placement:
+                session = train(ledger, placement, session, sessions, console)
+            else:
+                sessions.close()
+            mirror.flush()
+            results = report(folder, console)
+            if placement:
+                session.settle()
+        except BaseException:
+            sessions.close()
+            mirror.finish(within=2)
+            raise
+        sessions.close()
+        outcome = mirror.finish()
+    if outcome.caught_up:
+        console.print(f"MLflow:     {redact(uri)}")
+    else:
+        console.print(f"MLflow is behind ({outcome.why}). The same command catches it up.")
+    return results
+
+
+def report(folder: Path, console: Console) -> "Results":
+    """Writes the tables and the report from what the folder holds, and shows the summary."""
+    import shlex
+
+    from fedsweep.sweeps.folder import load
+    from fedsweep.sweeps.report.console import show
+    from fedsweep.sweeps.report.page import write_report
+    from fedsweep.sweeps.report.summary import summarize
+    from fedsweep.sweeps.report.tables import write_tables
+
+    results = load(folder)
+    summary = summarize(results)
+    write_tables(results, summary)
+    show(results, summary, console)
+    console.print(f"Report:     {write_report(results, summary)}")
+    console.print(f"Plot:       {folder / 'figures' / 'loss_vs_rounds.png'}")
+    console.print(f"Dashboards: fedsweep ui {shlex.quote(str(folder))}")
+    return results
