@@ -212,8 +212,9 @@ def dumps(obj: object) -> bytes:
     from ray import cloudpickle
 
     needed: dict[str, ModuleType] = {}
+    base: Any = cloudpickle.CloudPickler
 
-    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc, name-defined]
+    class Pickler(base):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, FunctionType) and is_own(value.__globals__):
                 needed.update((module.__name__, module) for module in lazy_imports(value))

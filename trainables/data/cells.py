@@ -40,12 +40,18 @@ def read_cells(path: Path, header: bool | None) -> tuple["DataFrame", Decimal | 
     text = read_text(path)
     first = next((line for line in io.StringIO(text) if line.strip()), "")
     delimiter = next((mark for mark in "\t;,|" if mark in "".join(first.strip().split('"')[::2])), ",")
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
     rows: dict[int, list[str]] = {}
+    line = 1
     try:
-        rows = {reader.line_num: row for row in reader if any(map(str.strip, row))}
+        for row in reader:
+            if any(map(str.strip, row)):
+                rows[line] = row
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
+        raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+    # An open quote swallows the rest of the file, with the blank line that was added to it.
+    require(not row, f"{path}, line {max(rows, default=1)}: a quote is never closed. Close or delete it.")
     require(len(rows) > (header is not False), f"{path}: has no rows of data.")
     top = min(rows)
     names = [name.strip() for name in rows[top]]
@@ -54,8 +60,8 @@ def read_cells(path: Path, header: bool | None) -> tuple["DataFrame", Decimal | 
     for line, row in rows.items():
         if len(row) < len(names) or any(map(str.strip, row[len(names) :])):
             raise InputError(
-                f"{path}, line {line}: has {len(row)} cells, but line {top} has {len(names)}. Every row needs "
-                "one cell a column. Delete any title or notes, and quote cells that hold the separator."
+                f"{path}, line {line}: has {len(row)} cells, but line {top} has {len(names)}. "
+                "Fill every column, delete any title or notes, and quote cells that hold the separator."
             )
     if header is False:
         names = [str(column + 1) for column in range(len(names))]
@@ -97,7 +103,7 @@ def is_number(column: "Series[str]", decimals: str = ".,") -> Array:
 
 def place(path: Path, column: "Series[str]", rows: Array) -> str:
     """Names the first cell of `column` that the mask `rows` marks."""
-    return f"{path}, {column.index.name} {column.index[rows.argmax()]}, column {column.name!r}"
+    return f"{path}, {column.index.name} {column.index[rows][0]}, column {column.name!r}"
 
 
 def parse(path: Path, columns: list["Series[str]"], decimal: Decimal | None) -> list[Array]:
@@ -119,8 +125,8 @@ def parse(path: Path, columns: list["Series[str]"], decimal: Decimal | None) -> 
         for column in columns:
             if (marked := column.str.contains("[.,]").to_numpy(bool)).any():
                 raise InputError(
-                    f"{place(path, column, marked)}: the mark in {column.iloc[marked.argmax()]!r} could start "
-                    "decimals or group thousands. Set `decimal: '.'` or `decimal: ','`."
+                    f"{place(path, column, marked)}: the mark in {column.iloc[marked.argmax()]!r} could "
+                    "start decimals or group thousands. Set `decimal: '.'` or `decimal: ','`."
                 )
     mark = marks[0]
     plain = (

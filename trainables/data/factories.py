@@ -96,8 +96,9 @@ def _samples(value: Any, place: str) -> Samples:
         return _items(value, place)
     if hasattr(value, "__array__") and getattr(value, "ndim", 0) > 1:
         return checked(value, None, place)
-    length = f" of length {len(value)}" if isinstance(value, tuple | list) else ""
-    require(length.endswith(" 2"), f"data: {place} is a {type(value).__name__}{length}. {_ACCEPTED}")
+    found = f"data: {place} is a {type(value).__name__}"
+    require(isinstance(value, tuple | list), f"{found}. {_ACCEPTED}")
+    require(len(value) == 2, f"{found} of length {len(value)}. {_ACCEPTED}")
     return checked(value[0], value[1], place)
 
 
@@ -106,7 +107,8 @@ def _items(dataset: Any, place: str) -> Samples:
 
     stream = isinstance(dataset, IterableDataset)
     require(stream or hasattr(dataset, "__len__"), f"data: {place} is a Dataset without __len__. Add one.")
-    xs, ys, pictures = [], [], False
+    xs: list[Any] = []
+    ys, pictures = [], False
     for item in dataset if stream else (dataset[row] for row in range(len(dataset))):
         require(
             isinstance(item, tuple | list) and len(item) == 2,

@@ -52,7 +52,7 @@ def image_folder(
     listings = [_listing(split) for split in splits]
     classes = list(listings[0])
     files: list[str] = []
-    labels = []
+    labels: list[Array] = []
     for split, listing, count in zip(splits, listings, (samples, test_samples), strict=False):
         unknown = sorted(listing.keys() - classes)
         require(not unknown, f"{split}: the classes {unknown[:5]} are not in {splits[0]}. Name them alike.")
@@ -149,8 +149,8 @@ def _decode(files: Sequence[str], size: int | None) -> Array:
     shape = _read(files[0], size).shape
     require(
         len(files) * 3 * shape[1] * shape[2] <= MAX_BYTES,
-        f"data: {len(files):,} images of {shape[2]}x{shape[1]} pixels pass the limit of {MAX_BYTES >> 30} GiB. "
-        "Give a smaller `size`, or `samples`.",
+        f"data: {len(files):,} images of {shape[2]}x{shape[1]} pixels pass the limit of "
+        f"{MAX_BYTES >> 30} GiB. Give a smaller `size`, or `samples`.",
     )
     x = np.zeros((len(files), *shape), np.uint8)
     for row, file in enumerate(files):
