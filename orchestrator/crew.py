@@ -24,7 +24,7 @@ HUNG = 5
 class Crew:
     def __init__(self, shape: Shape, patience: float) -> None:
         self.shape, self.patience = shape, patience
-        remote = ray.remote(concurrency_groups={"pulse": 1})(NodeActor)
+        remote = ray.remote(concurrency_groups={"pulse": 1})(NodeActor)  # type: ignore[call-overload]
         group, tag = get_current_placement_group(), secrets.token_hex(3)
         assert group is not None
         self.actors: list[Any] = [

@@ -76,13 +76,19 @@ def cluster_address(given: str | None) -> str | None:
 
 
 class Session:
-    """Starts or joins Ray on entry, without waiting for it. It serves one job."""
+    """Ray, started or joined when it is first needed. From `start` to `end` it serves one job."""
 
     def __init__(self, address: str | None, *, dashboard: bool = False) -> None:
         self.address, self.dashboard = address, dashboard
+        self.conductor: subprocess.Popen[bytes] | None = None
         self._hosts: list[Host] | None = None
+        self._working = False
 
     def __enter__(self) -> Self:
+        return self
+
+    def start(self) -> None:
+        """Returns at once."""
         # Ray's socket paths leave 32 bytes for this folder, which rules out TMPDIR on many systems.
         self.private = Path(tempfile.mkdtemp(prefix="fedsweep-", dir="/tmp"))
         own = {} if self.address else embedded_environment(self.private)
@@ -101,24 +107,27 @@ class Session:
                 start_new_session=True,
             )
         self.link.send((self.address, self.dashboard))
-        return self
 
     def hosts(self) -> list[Host]:
-        """Waits for Ray."""
-        if self._hosts is None:
+        """Waits for Ray. One that was killed while it started gets another chance."""
+        chances = 3
+        while self._hosts is None:
+            if self.conductor is None:
+                self.start()
             try:
                 self._hosts = self.link.recv()
             except (EOFError, ConnectionError):
                 last = (self.private / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
-                if self.address and last:
-                    raise InputError(f"--address {self.address}: {last}") from None
-                raise ConnectionError(f"Ray did not start. {last}") from None
+                self.end()
+                require(not (self.address and "Error" in last), f"--address {self.address}: {last}")
+                if not (chances := chances - 1):
+                    raise ConnectionError(f"Ray did not start: {last}") from None
         return self._hosts
 
     def run(self, job: Job, data: object, settings: bytes) -> Iterator[Event]:
         """The job's news, until every trial has ended or Ray has."""
         self.hosts()
-        waiting = set(job.trials)
+        waiting, self._working = set(job.trials), True
         with suppress(EOFError, ConnectionError):
             self.link.send((job, data, settings))
             while waiting:
@@ -130,13 +139,18 @@ class Session:
     def settle(self) -> None:
         """Gives Tune a moment to write its files, after a job that ran to its end."""
         with suppress(EOFError, ConnectionError):
-            while self.link.poll(30):
+            while self._working and self.link.poll(30):
                 self.link.recv()
 
+    def end(self) -> None:
+        if self.conductor:
+            end_processes(self.conductor.pid, self.private)
+            self.conductor.wait()
+            self.link.close()
+        self.conductor, self._hosts, self._working = None, None, False
+
     def __exit__(self, *_: object) -> None:
-        end_processes(self.conductor.pid, self.private)
-        self.conductor.wait()
-        self.link.close()
+        self.end()
 
 
 def end_processes(session: int, private: Path) -> None:

@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 console = plain_console()
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 Spec = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a preset's name.")]
 Overrides = Annotated[
@@ -48,7 +49,7 @@ def run(
 
     results = runner.run(load(spec, overrides or ()), out, address, tracking_uri, dashboard, console)
     if failed := int(results.runs["status"].isin(["failed", "unfinished"]).sum()):
-        print(f"{failed:,} runs failed. The same command tries them again.", file=sys.stderr)
+        print(f"{failed:,} runs failed or did not start. The same command tries them again.", file=sys.stderr)
         raise typer.Exit(1)
 
 
@@ -98,32 +99,34 @@ class Interrupted(BaseException):
     pass
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    for each in SIGNALS:
-        signal.signal(each, signal.SIG_DFL)  # A second one ends the command at once, which is safe too.
-    raise Interrupted(number)
-
-
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
 def main() -> None:
+    received: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        for each in SIGNALS:
+            signal.signal(each, signal.SIG_DFL)  # A second one ends the command at once, which is safe too.
+        received.append(number)
+        raise Interrupted
+
     for number in SIGNALS:
-        signal.signal(number, _interrupt)
-    status = 0
+        signal.signal(number, interrupt)
+    status, message = 0, ""
     try:
         app(prog_name="fedsweep")
     except SystemExit as exit:
         status = int(exit.code or 0)
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        status = 2
+        status, message = 2, f"error: {error}"
     except OSError as error:
-        print(f"error: {error}. Mend that, and the same command continues.", file=sys.stderr)
-        status = 1
-    except Interrupted as interrupt:
-        if "run" in sys.argv[1:2]:
-            print("Interrupted. The same command continues from the checkpoints.", file=sys.stderr)
-        status = 128 + interrupt.args[0]
+        status, message = 1, f"error: {error}. Mend that, and the same command continues."
+    except BaseException:
+        if not received:  # A library may turn the interruption into any error of its own.
+            raise
+    if received:
+        status = 128 + received[0]
+        message = (
+            "Interrupted. The same command continues from the checkpoints." if "run" in sys.argv[1:2] else ""
+        )
     sys.stdout.flush()
+    print(message, end="\n" * bool(message), file=sys.stderr, flush=True)
     os._exit(status)  # Everything is closed, and unloading torch takes half a second.

@@ -10,12 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ConfigDict, create_model
 
 from fedsweep.sweeps import fingerprint, usercode
 from fedsweep.sweeps.reading import did_you_mean, is_path
 from fedsweep.sweeps.spec import Component, check
 from fedsweep.trainables.errors import InputError, require
+
+LEADING = {"loss": 2, "partition": 3}
+"""How many arguments fedsweep itself passes to the user's own function."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,19 @@ class Resolved:
         """As a spec would say it, in JSON's types."""
         return {"name": self.name, **{key: _plain(value) for key, value in self.arguments.items()}}
 
-    @property
-    def label(self) -> str:
-        """The name, and the arguments that differ from their defaults."""
-        changed = [
+    @cached_property
+    def essence(self) -> dict[str, Any]:
+        """`plain` without the defaults, so that it stays the same when a release adds a parameter."""
+        same = {
             key
-            for key, value in self.arguments.items()
-            if _plain(self.defaults.get(key, ...)) != _plain(value)
-        ]
-        shown = [f"{key}={_short(self.plain[key])}" for key in changed]
+            for key, value in self.defaults.items()
+            if value is not ... and _plain(value) == self.plain[key]
+        }
+        return {key: value for key, value in self.plain.items() if key not in same}
+
+    @cached_property
+    def label(self) -> str:
+        shown = [f"{key}={_short(value)}" for key, value in self.essence.items() if key != "name"]
         return f"{self.name}({', '.join(shown)})" if shown else self.name
 
 
@@ -50,6 +58,8 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if isinstance(value, Mapping):
         return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     return str(value) if isinstance(value, Path) else f"{type(value).__name__} {fingerprint.of_code(value)}"
@@ -59,8 +69,10 @@ def _short(value: Any) -> str:
     return str(value) if len(str(value)) <= 40 else f"#{fingerprint.of_code(value)[:8]}"
 
 
-def resolve(kind: str, component: Component, builtins: Mapping[str, Any], given: int = 0) -> Resolved:
-    """`given` is how many leading arguments fedsweep itself passes to the user's own function."""
+def resolve(
+    kind: str, component: Component, builtins: Mapping[str, Any], supplied: Mapping[str, Any] | None = None
+) -> Resolved:
+    """`supplied` are keyword arguments that the user's own function gets if it has such parameters."""
     name, arguments = component.name, component.arguments
     if isinstance(name, str) and ":" not in name:
         own = "" if kind == "problem" else " Your own code is written file.py:name."
@@ -80,7 +92,7 @@ def resolve(kind: str, component: Component, builtins: Mapping[str, Any], given:
         if kind == "algorithm" and is_dataclass(target):
             return resolve(kind, _as_component(target), builtins)
         return Resolved(name, target, code="")
-    _check_call(kind, name, target, arguments, 0 if inspect.isclass(target) else given)
+    _check_call(kind, name, target, arguments, supplied or {})
     files = [value for key, value in arguments.items() if is_path(key) and os.path.isfile(str(value))]  # noqa: PTH113
     code = fingerprint.of_code([target, *(Path(file).read_bytes() for file in files if kind != "data")])
     return Resolved(name, target, arguments, code=code)
@@ -111,7 +123,10 @@ def _builtin(kind: str, name: str, target: Callable[..., Any], arguments: dict[s
     return Resolved(name, target, values, defaults)
 
 
-def _check_call(kind: str, name: str, target: Any, arguments: dict[str, Any], given: int) -> None:
+def _check_call(
+    kind: str, name: str, target: Any, arguments: dict[str, Any], supplied: Mapping[str, Any]
+) -> None:
+    given = 0 if inspect.isclass(target) else LEADING.get(kind, 0)
     try:
         signature = inspect.signature(target)
     except ValueError:  # A function written in C has none.
@@ -120,7 +135,8 @@ def _check_call(kind: str, name: str, target: Any, arguments: dict[str, Any], gi
         if hasattr(target, "forward") and not inspect.isclass(target):
             require(not arguments, f"{kind}: {name} is an object, so it takes no parameters.")
         else:
-            signature.bind(*[None] * given, **arguments)
+            wanted = {key: value for key, value in supplied.items() if key in signature.parameters}
+            signature.bind(*[None] * given, **arguments, **wanted)
     except TypeError as error:
         unknown = [key for key in arguments if key not in signature.parameters]
         hint = did_you_mean(unknown[0], list(signature.parameters)[given:]) if unknown else ""

@@ -34,6 +34,7 @@ START_UPS = 2.5
 def show_plan(sweep: Sweep, out: Path | None, address: str | None, console: Console) -> None:
     with Session(cluster_address(address)) as session:
         began = time.monotonic()
+        session.start()
         assembly, hosts = Assembly(sweep), session.hosts()
         start_up = time.monotonic() - began
     ledger, spec = Ledger(folder_of(sweep, out), assembly), sweep.spec

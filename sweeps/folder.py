@@ -27,8 +27,8 @@ def load(folder: Path) -> Results:
     numbers = {pair: number for number, pair in enumerate(wanted)}
     reached, failed = np.zeros(len(wanted), int), np.zeros(len(wanted), bool)
     blocks: dict[tuple[str, ...], list[Array]] = {}
-    for trial, runs in record.holders():
-        saved, held = checkpoint.read(folder, trial), set(runs)
+    for trial, some in record.holders():
+        saved, held = checkpoint.read(folder, trial), set(some)
         places = np.array([numbers[trial.setting, run] if run in held else -1 for run in trial.runs])
         reached[places[places >= 0]], failed[places[places >= 0]] = saved.round, trial.name in record.failures
         if saved.columns:

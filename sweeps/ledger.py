@@ -151,7 +151,7 @@ def _describe(assembly: Assembly) -> Manifest:
         spec=assembly.resolved(),
         axes=assembly.sweep.axes,
         versions={"python": python_version(), **{name: version(name) for name in LIBRARIES}},
-        digests=assembly.digests,
+        digests=assembly.digests(),
         settings={
             key: Entry(axes=cell.axes, stepsizes=cell.stepsizes, least_loss=cell.least_loss)
             for key, cell in assembly.cells.items()

@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
     aliases = 0
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        tag = super().resolve(kind, value, implicit)
         if kind is not yaml.ScalarNode or not implicit[0]:
             return tag
         if re.fullmatch(r"[-+]?\d+(_\d+)*", value):
@@ -34,7 +34,7 @@ class _Loader(yaml.SafeLoader):
         return tag if tag.endswith(("bool", "null", "merge")) else self.DEFAULT_SCALAR_TAG
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.aliases += self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        self.aliases += self.check_event(yaml.AliasEvent)
         if self.aliases > MAX_ALIASES:
             raise ValueError(f"more than {MAX_ALIASES} aliases")
         node = super().compose_node(parent, index)

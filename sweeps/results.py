@@ -35,4 +35,4 @@ class Results:
 
     @property
     def metrics(self) -> list[str]:
-        return [c for c in self.curves if c not in {*self.axes, "stepsize", "seed", *COUNTERS}]
+        return [c for c in self.curves.columns if c not in {*self.axes, "stepsize", "seed", *COUNTERS}]

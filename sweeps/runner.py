@@ -1,8 +1,12 @@
-"""`fedsweep run`, from a checked spec to its report."""
+"""`fedsweep run`, from a checked spec to its report.
+
+Imports wait until they are needed, so that Ray can start while torch and pandas load.
+"""
 
 import os
 import re
-from contextlib import ExitStack, chdir
+import shlex
+from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +18,7 @@ from fedsweep.sweeps.mirrors.uris import redact, tracking_uri
 from fedsweep.sweeps.spec import Sweep
 
 if TYPE_CHECKING:
+    from fedsweep.sweeps.report.summary import Summary
     from fedsweep.sweeps.results import Results
 
 
@@ -25,9 +30,8 @@ def durable_base() -> Path:
 
 
 def folder_of(sweep: Sweep, out: Path | None) -> Path:
-    return durable_base() / (
-        out.expanduser() if out else Path("results", re.sub(r"[/\\]", "_", sweep.spec.name))
-    )
+    default = Path("results", re.sub(r"[/\\]", "_", sweep.spec.name))
+    return durable_base() / (out.expanduser() if out else default)
 
 
 def run(
@@ -36,9 +40,9 @@ def run(
     folder = folder_of(sweep, out)
     with chdir(durable_base()):
         uri = tracking_uri(uri)
-    with ExitStack() as held, ExitStack() as sessions:
-        session = sessions.enter_context(Session(cluster_address(address), dashboard=dashboard))
-        # Ray is starting now, and these imports bring in torch meanwhile.
+    with ExitStack() as held, Session(cluster_address(address), dashboard=dashboard) as session:
+        if not (folder / "report.html").exists():
+            session.start()
         from fedsweep.sweeps.assembly import Assembly
         from fedsweep.sweeps.ledger import Ledger, locked
         from fedsweep.sweeps.training import train
@@ -56,41 +60,43 @@ def run(
         console.print(f"{sweep.spec.name}: {runs:,} runs, {left:,} to compute, in {folder.absolute()}")
         try:
             if placement:
-                session = train(ledger, placement, session, sessions, console)
-            else:
-                sessions.close()
+                train(ledger, placement, session, console)
             mirror.flush()
             results = report(folder, console)
-            if placement:
-                session.settle()
+            session.settle()
         except BaseException:
-            sessions.close()
-            mirror.finish(within=2)
+            session.end()
+            with suppress(OSError):
+                _tabulate(folder)
+            mirror.finish(within=5)
             raise
-        sessions.close()
+        session.end()
         outcome = mirror.finish()
-    if outcome.caught_up:
-        console.print(f"MLflow:     {redact(uri)}")
-    else:
-        console.print(f"MLflow is behind ({outcome.why}). The same command catches it up.")
+    behind = f"is behind ({outcome.why}). The same command catches it up."
+    console.print(f"MLflow:     {redact(uri) if outcome.caught_up else behind}")
     return results
 
 
-def report(folder: Path, console: Console) -> "Results":
-    """Writes the tables and the report from what the folder holds, and shows the summary."""
-    import shlex
-
+def _tabulate(folder: Path) -> "tuple[Results, Summary]":
     from fedsweep.sweeps.folder import load
-    from fedsweep.sweeps.report.console import show
-    from fedsweep.sweeps.report.page import write_report
     from fedsweep.sweeps.report.summary import summarize
     from fedsweep.sweeps.report.tables import write_tables
 
     results = load(folder)
     summary = summarize(results)
     write_tables(results, summary)
+    return results, summary
+
+
+def report(folder: Path, console: Console) -> "Results":
+    """Writes the tables and the report from what the folder holds, and shows the summary."""
+    results, summary = _tabulate(folder)
+
+    from fedsweep.sweeps.report.console import show
+    from fedsweep.sweeps.report.page import write_report
+
     show(results, summary, console)
-    console.print(f"Report:     {write_report(results, summary)}")
-    console.print(f"Plot:       {folder / 'figures' / 'loss_vs_rounds.png'}")
+    console.print(f"\nReport:     {write_report(results, summary)}")
+    console.print(f"Figures:    {folder / 'figures'}")
     console.print(f"Dashboards: fedsweep ui {shlex.quote(str(folder))}")
     return results

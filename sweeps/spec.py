@@ -150,7 +150,7 @@ class Spec(Section):
     problem: Component | None = None
     nodes: Several[Annotated[Count, Field(le=1_000_000)]] | None = None
     partition: Several[Component] | None = None
-    algorithm: Several[Component] = Field("local_sgd", validate_default=True)  # type: ignore[assignment]
+    algorithm: Several[Component] = [Component.model_validate("local_sgd")]
     weights: Literal["size", "equal"] = "size"
     weight_decay: Annotated[Number, Field(ge=0, le=1e30)] = 0.0
     rounds: Annotated[Count, Field(le=MAX_ROUNDS)]

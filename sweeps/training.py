@@ -1,6 +1,5 @@
 """Hands a ledger's missing work to Ray, again and again while that makes headway."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from rich.console import Console
@@ -13,53 +12,70 @@ from fedsweep.sweeps.ledger import Ledger
 from fedsweep.sweeps.progress import Bar
 
 FRUITLESS_PASSES = 2
+HOPELESS_FAILURES = 3
+"""After this many failed trials with not one round done by any, the rest are not tried."""
 
 
-def train(
-    ledger: Ledger, placement: Placement, session: Session, sessions: ExitStack, console: Console
-) -> Session:
-    """Tune retries a trial a few times. Beyond that, or if Ray itself dies, a new session takes over.
-
-    Returns the last session, which is still open.
-    """
+def train(ledger: Ledger, placement: Placement, session: Session, console: Console) -> None:
+    """Tune retries a trial a few times. Beyond that, or if Ray itself dies, Ray is started anew."""
     settings = usercode.dumps({key: cell.setting for key, cell in ledger.assembly.cells.items()})
-    failures, before, fruitless = ledger.record.failures, None, 0
-    while todo := [(trial, round) for trial, _, round in ledger.unfinished() if trial.name not in failures]:
+    before, fruitless = None, 0
+    while todo := _todo(ledger):
         reached = {trial.name: round for trial, round in todo}
         fruitless = fruitless + 1 if reached == before else 0
         if fruitless == FRUITLESS_PASSES:
             text = f"Its processes kept dying. {ledger.folder / LOG} has their last words."
             for name in reached:
                 _fail(ledger, Failure(name, text), console)
-            break
+            return
         if before is not None:
             console.print("Some trials were lost. Starting them again from their checkpoints.")
-            sessions.close()
-            session = sessions.enter_context(Session(session.address, dashboard=session.dashboard))
+            session.end()
+            placement = ledger.plan(session.hosts())  # Hosts may have gone.
+            ledger.save()
         before = reached
-        seconds = {trial.name: placement.seconds(trial.setting, trial.runs) for trial, _ in todo}
-        todo.sort(key=lambda pair: (pair[0].shape.actors, -seconds[pair[0].name]))
-        job = _job(ledger, {trial.name: trial for trial, _ in todo})
-        with Bar(console, job.rounds, {name: (reached[name], seconds[name]) for name in reached}) as bar:
-            for event in session.run(job, ledger.assembly.data, settings):
-                match event:
-                    case Progress():
-                        bar.update(event)
-                    case Notice():
-                        console.print(event.text)
-                    case Failure():
-                        _fail(ledger, event, console)
-                        bar.update(Progress(event.trial, 0, done=True))
-                    case OSError():
-                        raise event
-    return session
+        if not _pass(ledger, placement, session, settings, console):
+            session.end()
+            return
 
 
-def _job(ledger: Ledger, trials: dict[str, Trial]) -> Job:
-    spec = ledger.assembly.sweep.spec
-    axes = {key: cell.axes for key, cell in ledger.assembly.cells.items()}
-    places = {"home": str(Path.home()), "cwd": str(Path.cwd())}
-    return Job(ledger.folder.absolute(), spec.rounds, trials, axes, **spec.recovery.model_dump(), **places)
+def _todo(ledger: Ledger) -> list[tuple[Trial, int]]:
+    return [
+        (trial, round) for trial, _, round in ledger.unfinished() if trial.name not in ledger.record.failures
+    ]
+
+
+def _pass(ledger: Ledger, placement: Placement, session: Session, settings: bytes, console: Console) -> bool:
+    """One Tune search over all that is left. Returns whether there is hope for the rest."""
+    assembly, todo = ledger.assembly, _todo(ledger)
+    seconds = {trial.name: placement.seconds(trial.setting, trial.runs) for trial, _ in todo}
+    todo.sort(key=lambda pair: (pair[0].shape.actors, -seconds[pair[0].name]))
+    job = Job(
+        folder=ledger.folder.absolute(),
+        rounds=assembly.sweep.spec.rounds,
+        trials={trial.name: trial for trial, _ in todo},
+        axes={key: cell.axes for key, cell in assembly.cells.items()},
+        home=str(Path.home()),
+        cwd=str(Path.cwd()),
+        **assembly.sweep.spec.recovery.model_dump(),
+    )
+    trained = False
+    with Bar(console, job.rounds, {trial.name: (round, seconds[trial.name]) for trial, round in todo}) as bar:
+        for event in session.run(job, assembly.data, settings):
+            match event:
+                case Progress():
+                    trained |= event.round > 0
+                    bar.update(event)
+                case Notice():
+                    console.print(event.text)
+                case Failure():
+                    _fail(ledger, event, console)
+                    bar.update(Progress(event.trial, 0, done=True))
+                    if not trained and len(ledger.record.failures) >= HOPELESS_FAILURES:
+                        return False
+                case OSError():
+                    raise event
+    return True
 
 
 def _fail(ledger: Ledger, failure: Failure, console: Console) -> None:

@@ -26,7 +26,7 @@ def pick(scheme: Scheme, federation: Federation, count: int, rng: np.random.Gene
     """Scheme I draws by weight with replacement; the others draw distinct nodes uniformly."""
     if scheme == "I":
         cumulative = federation.cumulative_weights
-        return np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
+        return np.asarray(np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right"))
     return rng.choice(len(federation), count, replace=False, shuffle=False)
 
 

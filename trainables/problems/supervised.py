@@ -48,7 +48,7 @@ class Supervised:
         if self.model is linear and isinstance(loss, Loss):
             require(not self.bfloat16, "model: `compute: bfloat16` is for networks, and linear is none.")
             return Linear(data, loss, **self.arguments, dtype=dtype, device=device)
-        make: Callable[[], nn.Module] = partial(self.model, **self.arguments)
+        make: Callable[..., nn.Module] = partial(self.model, **self.arguments)
         if isinstance(self.model, nn.Module):
             make = partial(copy.deepcopy, self.model)
         elif self.sized_by_data:
