@@ -31,6 +31,7 @@ Key = tuple[str, dict[str, Any]]
 
 DPI = 150
 GREY = "#555555"
+DASHES: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 _DISTINCT = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000", "#999933"]
 """Mostly Okabe and Ito's colours, which stay apart under colour blindness."""
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -55,14 +56,14 @@ _STYLE = {
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Figures are made and saved in here, untouched by the user's matplotlib settings and leaving them alone."""
+    """Make and save figures in here: the user's matplotlib settings are neither used nor changed."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
 def save_pdf(figure: Figure, file: Path | BinaryIO) -> None:
-    """Text goes in as outlines: publishers refuse Type 3 fonts, and embedding others doubles a report's time."""
+    """Text goes in as outlines: publishers refuse Type 3 fonts, and other kinds are slow to embed."""
     for text in figure.findobj(Text):
         text.set_path_effects([Normal()])
     figure.savefig(file, format="pdf", metadata={"CreationDate": None})
@@ -71,6 +72,8 @@ def save_pdf(figure: Figure, file: Path | BinaryIO) -> None:
 def palette(count: int) -> Sequence[ColorType]:
     if count <= len(_DISTINCT):
         return _DISTINCT[:count]
+    if count <= 10:
+        return [f"C{index}" for index in range(count)]
     return [colormaps["turbo"](share) for share in np.linspace(0.05, 0.95, count)]
 
 
@@ -137,7 +140,7 @@ def scale(
     low, high = float(data.min()), float(data.max())
     least = max(float(data[data > 0].min(initial=np.inf)), 1e-250)
     options: dict[str, Any] = {"value": "linear"}
-    if log and low >= 0 and high > (1 if ticks else 4) * least:
+    if log and low >= 0 and high > (1 if ticks else 10) * least:
         decades = math.log10(high) - math.log10(least)
         options, marks = {"value": "log"}, _log_ticks(least, high)
         limits = (least / 10 ** (0.04 * decades), high * 10 ** ((0.04 + headroom) * decades))

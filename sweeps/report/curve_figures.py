@@ -1,11 +1,12 @@
 """Figures of what the best stepsizes did over time."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from fedsweep.sweeps.report.canvas import GREY, Key, scale
+from fedsweep.sweeps.report.canvas import DASHES, Key, scale
 from fedsweep.sweeps.report.facets import Facets, Plate
 from fedsweep.sweeps.report.summary import BLOW_UP, Summary
 from fedsweep.sweeps.results import Results
@@ -29,38 +30,51 @@ _BOUNDED = {
     "non_convex": "least squared gradient norm so far",
 }
 _BAND = ["mean", "min", "max"]
+Losses = TypeVar("Losses", "pd.Series[float]", pd.DataFrame)
 
 
 def loss_name(summary: Summary) -> str:
     return "training loss above the optimum" if summary.floor else "training loss"
 
 
-def above_floor(loss: "pd.Series[float]", summary: Summary) -> "pd.Series[float]":
+def above_floor(loss: Losses, summary: Summary) -> Losses:
     """Rounding can put a loss just below the optimum."""
     return (loss - summary.floor).clip(lower=0) if summary.floor else loss
 
 
 def loss_figures(results: Results, summary: Summary) -> Iterator[Plate]:
-    facets = Facets(summary.table, results.axes)
-    best, stable = (_band(curves, "train_loss") for curves in (summary.best_curves, summary.stable_curves))
-    for rows in (best, stable):
-        rows[_BAND] = above_floor(rows[_BAND], summary)
-    if best.empty:
+    stable, best = _losses(summary.stable_curves, summary), _losses(summary.best_curves, summary)
+    if stable.empty:
         return
-    name = loss_name(summary)
-    ceiling = BLOW_UP * best.loc[best["round"] == 0, "max"].max()
-    dashed = (stable, "best stable")
+    facets, name, table = Facets(summary.table, results.axes), loss_name(summary), summary.table
+    replaced = table.index[table["blew_up"].fillna(False) & table["stable_stepsize"].notna()]
+    dashed = (best[best["setting"].isin(replaced)], "best, but blew up")
+    ceiling = BLOW_UP * stable.loc[stable["round"] == 0, "max"].max()
     for suffix, counter in {"rounds": "round", "steps": "step", "bytes": "bytes"}.items():
-        if best[counter].any():
-            caption = f"The {name} against {suffix}"
+        if stable[counter].any():
+            caption = f"The {name} against {suffix}{_which(summary)}"
             yield _plate(
-                f"loss_vs_{suffix}", caption, facets, best, counter, name, dashed=dashed, ceiling=ceiling
+                f"loss_vs_{suffix}", caption, facets, stable, counter, name, dashed=dashed, ceiling=ceiling
             )
 
 
+def target_figure(results: Results, summary: Summary) -> Iterator[Plate]:
+    """The curves behind the speed-up, where they are not those of the best stepsizes."""
+    table = summary.table.dropna(subset="target_stepsize")
+    rows = _losses(summary.fastest_curves, summary)
+    if summary.target is None or (table["target_stepsize"] == table["best_stepsize"]).all():
+        return
+    level = summary.target - summary.floor
+    caption = (
+        "The loss at the stepsize that reaches the target first. The speed-up is read off the dashed line"
+    )
+    facets, name = Facets(summary.table, results.axes), loss_name(summary)
+    yield _plate("loss_to_target", caption, facets, rows, "round", name, level=level, log_x=True)
+
+
 def inverse_loss_figures(results: Results, summary: Summary) -> Iterator[Plate]:
-    rows = _band(summary.best_curves, "train_loss")
-    loss = above_floor(rows[_BAND], summary)
+    rows = _losses(summary.stable_curves, summary)
+    loss = rows[_BAND]
     rows[_BAND] = 1 / loss.where(loss > 1e-250)
     if rows["mean"].isna().all() or (loss["mean"] < 0).any():
         return
@@ -68,7 +82,7 @@ def inverse_loss_figures(results: Results, summary: Summary) -> Iterator[Plate]:
     # Exponential convergence would leave a linear scale with a single spike.
     log = bool(rows["mean"].max() > 1e6 * rows["mean"][rows["round"] == 0].min())
     for suffix, counter in {"rounds": "round", "steps": "step"}.items():
-        caption = f"1/loss against {suffix}. The curves share a slope where progress follows {suffix}"
+        caption = f"1/loss against {suffix}{_which(summary)}. Slopes agree where progress follows {suffix}"
         yield _plate(
             f"inverse_loss_vs_{suffix}", caption, facets, rows, counter, name, log_x=False, log_y=log
         )
@@ -89,11 +103,21 @@ def metric_figures(results: Results, summary: Summary) -> Iterator[Plate]:
         yield _plate("bound", caption, facets, rows, "step", _BOUNDED[theorem], dashed=bound, log_x=log)
 
 
+def _which(summary: Summary) -> str:
+    return ", at the best stable stepsize where the best blew up" if summary.table["blew_up"].any() else ""
+
+
+def _losses(curves: pd.DataFrame, summary: Summary) -> pd.DataFrame:
+    rows = _band(curves, "train_loss")
+    rows[_BAND] = above_floor(rows[_BAND], summary)
+    return rows
+
+
 def _band(curves: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The rows where a metric was recorded, with its statistics over seeds as `mean`, `min` and `max`."""
     columns = {f"{metric}_{statistic}": statistic for statistic in _BAND}
     rows = curves.reindex(columns=["setting", *COUNTER_NAMES, *columns]).rename(columns=columns)
-    return rows[np.isfinite(rows["mean"])].copy()
+    return rows[rows["mean"].abs() < np.inf].copy()
 
 
 def _plate(
@@ -105,16 +129,19 @@ def _plate(
     y: str,
     *,
     dashed: tuple[pd.DataFrame, str] | None = None,
+    level: float | None = None,
     log_x: bool | None = None,
     log_y: bool = True,
     ceiling: float = np.nan,
 ) -> Plate:
-    """Mean curves in their bands, and perhaps dashed ones under a name. Only steps and bytes default to log."""
+    """Mean curves in their bands, and perhaps named dashed ones. Steps and bytes default to a log scale."""
     log_x = counter != "round" if log_x is None else log_x
     extra, extra_name = dashed or (rows[:0], "")
     if log_x:
         rows, extra = rows[rows[counter] > 0], extra[extra[counter] > 0]
-    keys: list[Key] = [(extra_name, {"color": GREY, "linestyle": "--"})] if len(extra) else []
+    keys: list[Key] = [(extra_name, DASHES)] if len(extra) else []
+    if level is not None:
+        keys.append(("target", DASHES))
     figure, panels = facets.sheet(rows, COUNTER_NAMES[counter], y, *keys)
     for panel, colour, line in facets.lines(rows, panels):
         x, mean, low, high = line[[counter, *_BAND]].to_numpy(float).T
@@ -122,7 +149,11 @@ def _plate(
         if (low != high).any():
             panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     for panel, colour, line in facets.lines(extra, panels):
-        panel.plot(line[counter].to_numpy(), line["mean"].to_numpy(), "--", color=colour, linewidth=1.1)
+        panel.plot(
+            line[counter].to_numpy(), line["mean"].to_numpy(), "--", zorder=1.9, color=colour, linewidth=0.9
+        )
+    for panel in panels.values() if level is not None else ():
+        panel.axhline(level or 0, **DASHES)
 
     heights = np.r_[rows["mean"], extra["mean"]]
     scale(panels.values(), "x", rows[counter], log=log_x)

@@ -27,7 +27,7 @@ def listing(items: list[str], most: int = 5) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     if any(", " in item for item in items):
-        return "; ".join(items)
+        return "; and ".join(filter(None, ["; ".join(items[:-1]), items[-1]]))
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
@@ -43,7 +43,7 @@ def size(count: float) -> str:
     return f"{number(count / 1000**power)} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
 
 
-def readable(table: pd.DataFrame, axes: list[str]) -> dict[str, list[str]]:
+def readable(table: pd.DataFrame, axes: list[str], floor: float) -> dict[str, list[str]]:
     """The summary's table as columns of text under their headings, less those with nothing to show."""
 
     def column(name: str, write: Any) -> list[str]:
@@ -61,6 +61,7 @@ def readable(table: pd.DataFrame, axes: list[str]) -> dict[str, list[str]]:
             column("loss_mean", lambda loss: number(loss, 4)),
             column("loss_std", lambda spread: f" ± {number(spread, 2)}" if spread else ""),
         ),
+        "above optimum": column("loss_mean", lambda loss: number(max(loss - floor, 0), 2) if floor else ""),
         "rounds to target": column("rounds_to_target", "{:,}".format),
         "with stepsize": column("target_stepsize", "{:g}".format),
         "steps to target": column("steps_to_target", "{:,}".format),

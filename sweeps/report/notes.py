@@ -16,13 +16,18 @@ def write_notes(results: Results, table: pd.DataFrame, target: float | None) -> 
     table = table.assign(name=labels(table, results.axes))
     return [
         *_incomplete(results, table),
-        *_not_converged(table),
+        *_not_converged(results, table),
         *_target(table, target),
         *_edges(results, table),
         *_blow_ups(table),
         *_ties(table),
         *_winner(results, table),
     ]
+
+
+def resolution(results: Results) -> float:
+    """The share of a loss that rounding can account for."""
+    return 1e-13 if results.spec.get("dtype") == "float64" else 1e-6
 
 
 def _where(some: pd.DataFrame, table: pd.DataFrame, each: str = "every") -> str:
@@ -45,11 +50,14 @@ def _incomplete(results: Results, table: pd.DataFrame) -> Iterator[str]:
         yield f"{failed:,} of {total:,} runs failed, {where}. Their stepsizes cannot be the best."
 
 
-def _not_converged(table: pd.DataFrame) -> Iterator[str]:
+def _not_converged(results: Results, table: pd.DataFrame) -> Iterator[str]:
     ended = table[table["unfinished_runs"] == 0]
     diverged = ended[ended["loss_mean"].isna() & (ended["diverged_runs"] > 0)]
     if len(diverged):
-        yield f"Nothing converged {_where(diverged, table, 'any')}: no stepsize finished on every seed."
+        finding = f"Nothing converged {_where(diverged, table, 'any')}: no stepsize finished on every seed."
+        if isinstance(results.spec["stepsize"], list):
+            finding += f" To try smaller ones, add {wider_grid(results.spec, low=True, high=False)}"
+        yield finding
     stuck = ended[ended["loss_mean"] >= ended["start_loss"]]
     if len(stuck):
         yield f"Nothing converged {_where(stuck, table, 'any')}: no loss ended below its start."
@@ -107,11 +115,11 @@ def _ties(table: pd.DataFrame) -> Iterator[str]:
     def story(row: Any) -> str:
         tied = row.tied_stepsizes.split()
         others = " and ".join(tied) if len(tied) < 3 else f"{len(tied)} of them, from {tied[0]} to {tied[-1]}"
-        return f"at {row.name}, {others}"
+        return f"at {row.name} ({others})"
 
     stories = [story(row) for row in table[table["tied_stepsizes"] != ""].itertuples()]
     if stories:
-        yield f"Other stepsizes tie with the best within seed noise: {listing(stories)}."
+        yield f"Other stepsizes tie with the best within seed noise {listing(stories)}."
 
 
 def _winner(results: Results, table: pd.DataFrame) -> Iterator[str]:
@@ -121,7 +129,7 @@ def _winner(results: Results, table: pd.DataFrame) -> Iterator[str]:
     obstacles = {
         "while a best stepsize is at the grid's edge": (table["edge"] != "").any(),
         "while runs are unfinished or failed": table[["unfinished_runs", "failed_runs"]].to_numpy().any(),
-        "without a grid of stepsizes to tune each on": grid and (isinstance(grid, dict) or len(grid) == 1),
+        "until each is tuned on a grid of stepsizes": grid and (isinstance(grid, dict) or len(grid) == 1),
     }
     if obstacle := next((text for text, holds in obstacles.items() if holds), None):
         yield f"No winner between the algorithms is declared {obstacle}."
@@ -132,9 +140,13 @@ def _winner(results: Results, table: pd.DataFrame) -> Iterator[str]:
     for name, rivals in ranked.groupby("name", sort=False):
         best = rivals.nsmallest(1, "loss_mean").fillna({"loss_std": 0}).iloc[0]
         # Equal algorithms, such as Local and Minibatch SGD at K=1, still differ by rounding.
-        noise = max(best["loss_std"], 1e-6 * abs(best["loss_mean"]))
-        leaders = list(rivals.loc[rivals["loss_mean"] <= best["loss_mean"] + noise, "algorithm"])
+        noise = max(best["loss_std"], resolution(results) * abs(best["loss_mean"]))
+        leaders = labels(rivals[rivals["loss_mean"] <= best["loss_mean"] + noise], ["algorithm"])
         verdicts[listing(leaders) + (" wins" if len(leaders) == 1 else " tie")].append(str(name))
     if verdicts:
-        sentences = [f"{verdict} at {listing(names)}." for verdict, names in verdicts.items()]
+        everywhere = len(verdicts) == 1 and ranked["name"].nunique() > 5
+        sentences = [
+            f"{verdict} in every comparison." if everywhere else f"{verdict} at {listing(names)}."
+            for verdict, names in verdicts.items()
+        ]
         yield f"By final loss, {' '.join(sentences)}"

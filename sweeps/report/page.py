@@ -19,7 +19,7 @@ _FIGURES = (
     *(f"loss_vs_{x}" for x in ("rounds", "steps", "bytes", "stepsize", "local_steps")),
     *(f"inverse_loss_{how}" for how in ("vs_rounds", "vs_steps", "by_phase")),
     *(f"{metric}_vs_rounds" for metric in curve_figures.METRICS),
-    *("speedup", "phases", "bound", "holdings"),
+    *("loss_to_target", "speedup", "phases", "bound", "holdings"),
 )
 """Every name a figure can have. Other files in figures/ are the user's."""
 
@@ -32,6 +32,7 @@ def write_report(results: Results, summary: Summary) -> Path:
         "Loss": [curve_figures.loss_figures(results, summary)],
         "Local steps and stepsizes": [
             sweep_figures.local_steps_figures(results, summary),
+            curve_figures.target_figure(results, summary),
             sweep_figures.stepsize_figure(results, summary),
         ],
         "Phases": [
@@ -58,7 +59,7 @@ def write_report(results: Results, summary: Summary) -> Path:
         versions=results.versions,
         statuses=results.runs["status"].value_counts().to_dict(),
         target=summary.target,
-        columns=(columns := readable(summary.table, results.axes)),
+        columns=(columns := readable(summary.table, results.axes, summary.floor)),
         rows=zip(*columns.values(), strict=True),
         notes=summary.notes,
         fits=fits,
@@ -80,7 +81,9 @@ def warm_up() -> None:
 
 def _template() -> jinja2.Template:
     text = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    return jinja2.Template(text, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    ).from_string(text)
 
 
 def _save(plate: Plate, folder: Path) -> dict[str, object]:

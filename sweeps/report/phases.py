@@ -20,11 +20,14 @@ BANDS = 12
 SHORTEST_PHASE = 3
 """In bands."""
 TOLERANCE = 0.25
-"""How far the exponent may lie from 0 or from 1."""
+"""How far a phase's exponent may lie from 0 or from 1."""
+BAND_TOLERANCE = 0.4
+"""The same for each of its bands, which are noisier."""
 MISFIT = 0.35
 """The root mean square error in log(rounds) beyond which a band follows no power of K."""
 FEWEST_LOWS = 6
 """Each curve must set this many new lows in the range. Noise alone sets about log(evaluations)."""
+_POWERS = {"rounds": 0, "steps": 1}
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,12 @@ def _fit(name: str, local_steps: "pd.Series[int]", curves: list[pd.DataFrame], f
     phases, first = [], 0
     for follows, bands in groupby(_kinds(exponents, misfits)):
         last = first + len(list(bands))
-        if follows and last - first >= SHORTEST_PHASE:
-            phases.append(Phase(follows, levels[first], levels[last], exponent(first, last)))
+        phase = Phase(follows, levels[first], levels[last], exponent(first, last))
+        if follows and last - first >= SHORTEST_PHASE and abs(phase.exponent - _POWERS[follows]) <= TOLERANCE:
+            phases.append(phase)
         first = last
-    return Fit(name, settings, _verdict(phases, levels, exponent(0, BANDS)), phases, levels, exponents)
+    verdict = _verdict(phases, levels, exponent(0, BANDS), floor)
+    return Fit(name, settings, verdict, phases, levels, exponents)
 
 
 def _power_law(log_k: Array, rounds: Array) -> tuple[Array, Array]:
@@ -111,14 +116,18 @@ def _kinds(exponents: Array, misfits: Array) -> list[str]:
     """What each band follows, or "". A median over neighbours keeps one noisy band from splitting a phase."""
     smooth = pd.DataFrame({"exponent": exponents, "misfit": misfits})
     smooth = smooth.rolling(3, center=True).median().fillna(smooth)
-    near = [(abs(smooth["exponent"] - power) <= TOLERANCE) & (smooth["misfit"] <= MISFIT) for power in (0, 1)]
-    return [str(kind) for kind in np.select(near, ["rounds", "steps"], "")]
+    near = [
+        (abs(smooth["exponent"] - power) <= BAND_TOLERANCE) & (smooth["misfit"] <= MISFIT)
+        for power in _POWERS.values()
+    ]
+    return [str(kind) for kind in np.select(near, list(_POWERS), "")]
 
 
-def _verdict(phases: list[Phase], levels: Array, overall: float) -> str:
+def _verdict(phases: list[Phase], levels: Array, overall: float, floor: float) -> str:
     def span(start: float, end: float) -> str:
+        start, end, origin = start - floor, end - floor, " above the optimum" if floor else ""
         digits = next((d for d in range(3, 12) if number(start, d) != number(end, d)), 12)
-        return f"from a loss of {number(start, digits)} to {number(end, digits)}"
+        return f"from a loss of {number(start, digits)} to {number(end, digits)}{origin}"
 
     def power(exponent: float) -> str:
         return f"exponent {round(exponent, 2) + 0:.2f}"
@@ -133,4 +142,4 @@ def _verdict(phases: list[Phase], levels: Array, overall: float) -> str:
         return f"Two phases: {story}"
     if (phases[0].start, phases[0].end) == (levels[0], levels[-1]):
         return f"One phase, not two: {story}"
-    return f"No phase of rounds followed by one of steps: {story} {whole}"
+    return f"Not the two phases, rounds and then steps: {story} {whole}"

@@ -10,11 +10,13 @@ from decimal import ROUND_CEILING, Decimal
 import numpy as np
 import pandas as pd
 
-from fedsweep.sweeps.report.notes import write_notes
+from fedsweep.sweeps.report.notes import resolution, write_notes
 from fedsweep.sweeps.results import COUNTERS, Results
 
 BLOW_UP = 10
 """A run blew up if its loss rose to this many times its start, measured from the optimum where known."""
+STABLE = 2
+"""A run is stable if its loss never rose above this many times its start."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Summary:
     """A row per setting and round, at the best stepsize: `setting`, the axes, `stepsize`, COUNTERS, and
     METRIC_mean, METRIC_std, METRIC_min and METRIC_max over seeds."""
     stable_curves: pd.DataFrame
-    """The same at the best stable stepsize, for the settings whose best stepsize blew up."""
+    """The same, but where the best stepsize blew up, at the best stable one if there is any."""
+    fastest_curves: pd.DataFrame
+    """The same, at the stepsize that reaches the target first."""
     frontier: pd.DataFrame
     """A row per `setting` and `round`: the lowest mean `train_loss` that any stepsize has had by then."""
     floor: float
@@ -52,13 +56,14 @@ def summarize(results: Results) -> Summary:
     # Where final losses are equal, as at exactly zero, the curve that was lower on the way wins.
     ranked = candidates.dropna(subset="loss_mean").sort_values(["loss_mean", "loss_on_the_way"])
     best = ranked.drop_duplicates("setting")
-    stable = ranked[~ranked["blew_up"].astype(bool)].drop_duplicates("setting")
+    stable = ranked[ranked["stable"].astype(bool)].drop_duplicates("setting")
 
     table = runs.drop_duplicates("setting").set_index("setting")[axes]
-    table = table.join(_choices(best, stable, ranked, candidates))
+    table = table.join(_choices(best, stable, ranked, candidates, resolution(results)))
     target = results.spec.get("target_loss")
     target = _common_target(table) if target is None else float(target)
-    table = table.join(_arrivals(means, candidates, target))
+    arrivals = _arrivals(means, candidates, target)
+    table = table.join(arrivals.drop(columns="candidate"))
     table["speedup"] = _speedups(table, axes)
     for status in ("diverged", "failed", "unfinished"):
         table[f"{status}_runs"] = (runs["status"] == status).groupby(runs["setting"]).sum()
@@ -66,16 +71,18 @@ def summarize(results: Results) -> Summary:
     table = table[[*first, *table.columns.drop(first)]].rename_axis(index=None)
     table = table.fillna({"edge": "", "tied_stepsizes": ""})
 
-    runners_up = stable.drop(best.index, errors="ignore")
+    calmest = pd.concat([best[~best["blew_up"].astype(bool)], stable, best]).drop_duplicates("setting")
+    fastest = candidates.loc[arrivals["candidate"]].assign(rounds=means.groupby("candidate")["round"].max())
     lowest = means.groupby(["setting", "round"])["train_loss"].min()
-    # The optimum is the objective's, which differs from the training loss under equal weights on unequal nodes.
+    # The optimum is the objective's, which is not the training loss under equal weights on unequal nodes.
     is_objective = np.allclose(curves["train_loss"], curves["objective"], rtol=1e-5, atol=0, equal_nan=True)
     return Summary(
         table=table,
         target=target,
         notes=write_notes(results, table, target),
         best_curves=_seed_statistics(curves, best, table[axes], results.metrics),
-        stable_curves=_seed_statistics(curves, runners_up, table[axes], results.metrics),
+        stable_curves=_seed_statistics(curves, calmest, table[axes], results.metrics),
+        fastest_curves=_seed_statistics(curves, fastest, table[axes], results.metrics),
         frontier=lowest.groupby("setting").cummin().reset_index(),
         floor=(results.least_loss or 0.0) if is_objective else 0.0,
         candidates=candidates,
@@ -101,7 +108,7 @@ def _candidates(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _mean_curves(curves: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
     """Each candidate's mean curve, over the rounds at which every seed has a finite loss."""
-    groups = curves[np.isfinite(curves["train_loss"])].groupby(["candidate", "round"])
+    groups = curves[curves["train_loss"].abs() < np.inf].groupby(["candidate", "round"])
     means = groups[["step", "bytes", "train_loss"]].mean()
     means = means.assign(spread=groups["train_loss"].std(), present=groups.size()).reset_index()
     means = means.join(candidates[["setting", "seeds"]], on="candidate")
@@ -128,30 +135,34 @@ def _final_losses(means: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame
 
 
 def _blow_ups(curves: pd.DataFrame, least_loss: float | None) -> pd.DataFrame:
-    """Each candidate's highest loss on any seed, and whether any seed blew up."""
+    """Each candidate's highest loss on any seed, whether any seed blew up, and whether all were stable."""
     runs = curves.groupby(["candidate", "seed"])
     loss = runs["train_loss" if least_loss is None else "objective"]
-    start = loss.first()
     # Without an optimum zero stands in for it, unless the loss shows that it can go lower.
     floor = loss.min().clip(upper=0) if least_loss is None else least_loss
-    blew_up = loss.max() - floor > BLOW_UP * (start - floor)
+    peak, start = loss.max() - floor, loss.first() - floor
+    rises = {
+        "peak_loss": runs["train_loss"].max(),
+        "blew_up": peak > BLOW_UP * start,
+        "stable": peak <= STABLE * start,
+    }
     return (
-        pd.DataFrame({"peak_loss": runs["train_loss"].max(), "blew_up": blew_up}).groupby("candidate").max()
+        pd.DataFrame(rises).groupby("candidate").agg({"peak_loss": "max", "blew_up": "any", "stable": "all"})
     )
 
 
 def _choices(
-    best: pd.DataFrame, stable: pd.DataFrame, ranked: pd.DataFrame, candidates: pd.DataFrame
+    best: pd.DataFrame, stable: pd.DataFrame, ranked: pd.DataFrame, candidates: pd.DataFrame, rounding: float
 ) -> pd.DataFrame:
     """What there is to say of each setting's best stepsize, by setting."""
     best, stable = best.set_index("setting"), stable.set_index("setting")
-    gap = ranked["loss_mean"] - ranked["setting"].map(best["loss_mean"])
+    gap = ranked["loss_mean"] - ranked["setting"].map(best["loss_mean"] + rounding * best["loss_mean"].abs())
     is_tied = (gap <= ranked["setting"].map(best["loss_std"].fillna(0))) & ranked.duplicated("setting")
     tied = ranked[is_tied].sort_values("stepsize").groupby("setting")["stepsize"]
 
-    # A best stepsize is at an edge only if no other stepsize did exactly as well.
+    # A best stepsize is at an edge only if no other stepsize did as well, up to rounding.
     grid = candidates.groupby("setting")["stepsize"].agg(["min", "max"]).reindex(best.index)
-    equals = ranked[gap == 0].groupby("setting")["stepsize"].agg(["min", "max"]).reindex(best.index)
+    equals = ranked[gap <= 0].groupby("setting")["stepsize"].agg(["min", "max"]).reindex(best.index)
     is_grid = grid["min"] < grid["max"]
     edges = [is_grid & (equals["max"] == grid["min"]), is_grid & (equals["min"] == grid["max"])]
 
@@ -209,6 +220,7 @@ def _arrivals(means: pd.DataFrame, candidates: pd.DataFrame, target: float | Non
             target_loss=np.nan if target is None else target,
             target_stepsize=after["candidate"].map(candidates["stepsize"]),
             setting=after["setting"],
+            candidate=after["candidate"],
         )
     )
     return (

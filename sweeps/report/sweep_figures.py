@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedsweep.sweeps.report.canvas import GREY, Key, palette, scale, sheet
+from fedsweep.sweeps.report.canvas import DASHES, GREY, Key, palette, scale, sheet
 from fedsweep.sweeps.report.curve_figures import above_floor, loss_name
 from fedsweep.sweeps.report.facets import MOST_PANELS, Facets, Plate
 from fedsweep.sweeps.report.labels import labels, printable, varying
@@ -25,8 +26,14 @@ def stepsize_figure(results: Results, summary: Summary) -> Iterator[Plate]:
     if not rows["setting"].duplicated().any() or not (rows["loss"].notna() | (rows["diverged"] > 0)).any():
         return
     facets = Facets(summary.table, results.axes)
-    star = {"marker": "*", "markersize": 10, "markeredgecolor": "black", "markeredgewidth": 0.5, "ls": ""}
-    cross = {"marker": "x", "markersize": 3.5, "ls": ""}
+    star: dict[str, Any] = {
+        "marker": "*",
+        "markersize": 10,
+        "markeredgecolor": "black",
+        "markeredgewidth": 0.5,
+        "ls": "",
+    }
+    cross: dict[str, Any] = {"marker": "x", "markersize": 3.5, "ls": ""}
     keys: list[Key] = [("best", star | {"color": GREY})]
     strip = min(0.035 * len(facets.colours), 0.25) if rows["diverged"].any() else 0
     if strip:
@@ -59,14 +66,14 @@ def local_steps_figures(results: Results, summary: Summary) -> Iterator[Plate]:
     facets = Facets(summary.table, results.axes[-2::-1])
 
     def plate(name: str, caption: str, column: str, y: str, ideal: list[float]) -> Plate:
-        rows, dashes = table.dropna(subset=column), {"color": GREY, "linestyle": "--", "linewidth": 1}
-        figure, panels = facets.sheet(rows, _K, y, *([("linear", dashes)] if ideal else []))
+        rows = table.dropna(subset=column)
+        figure, panels = facets.sheet(rows, _K, y, *([("linear", DASHES)] if ideal else []))
         for panel, colour, line in facets.lines(rows, panels):
             panel.plot(line["local_steps"].to_numpy(), line[column].to_numpy(), color=colour, marker="o")
         for panel in panels.values() if ideal else ():
-            panel.plot(local_steps, ideal, zorder=1.8, **dashes)
+            panel.plot(local_steps, ideal, zorder=1.8, **DASHES)
         scale(panels.values(), "x", local_steps, log=True, ticks=local_steps)
-        scale(panels.values(), "y", [*rows[column], *ideal], log=True)
+        scale(panels.values(), "y", [*rows[column], *ideal], log=True, ticks=[round(y, 1) for y in ideal])
         return Plate(name, caption, figure)
 
     if table["speedup"].notna().any():
@@ -95,7 +102,7 @@ def phase_figures(results: Results, summary: Summary, fits: list[Fit]) -> Iterat
             span = phase.start - summary.floor, phase.end - summary.floor
             panel.axvspan(*span, color=_SHADES[phase.follows], linewidth=0, zorder=0)
         for power in (0, 1):
-            panel.axhline(power, color=GREY, linestyle="--", linewidth=0.8)
+            panel.axhline(power, **DASHES)
         levels = fit.levels - summary.floor
         panel.stairs(fit.exponents, levels, baseline=None, color="black", linewidth=1.4)
         scale([panel], "x", levels, log=True)
