@@ -24,7 +24,7 @@ def conduct(link: Connection, private: Path) -> None:
 
     from fedsweep.orchestrator.hosts import survey
 
-    link.send(survey())
+    link.send(survey(link.send))
 
     from fedsweep.orchestrator.search import search
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError
-from ray.util import get_current_placement_group
+from ray.util import get_current_placement_group, placement_group_table
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from fedsweep.orchestrator.actor import Mishap, NodeActor
@@ -76,6 +76,9 @@ class Crew:
             while ray.wait(pulses, num_returns=len(pulses), timeout=0)[1]:
                 yield
                 silent, idle = silent + 1, idle + 1
+                # On a host that has gone, an actor neither starts nor fails.
+                if placement_group_table(get_current_placement_group())["state"] != "CREATED":
+                    raise Mishap("lost", "a host has left the cluster")
                 if silent > self.patience:
                     raise Mishap("frozen", f"an actor gave no sign of life for {self.patience:g} s")
             if (now := sum(ray.get(pulses))) != beats:

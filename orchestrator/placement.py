@@ -26,6 +26,14 @@ class Host:
     gpus: int
     memory: int
 
+    def holds(self, shape: Shape) -> int:
+        """How many such actors it holds at once."""
+        return min(
+            int(self.cpus / shape.cpus + 1e-9),
+            self.gpus * int(1 / shape.gpus + 1e-9) if shape.gpus else 2**31,
+            self.memory // shape.memory,
+        )
+
 
 @dataclass(frozen=True)
 class Request:
@@ -152,16 +160,7 @@ class Placement:
 
     def capacity(self, shape: Shape) -> int:
         """How many such actors the hosts hold at once."""
-        if shape.cpus <= 0:
-            return 0
-        return sum(
-            min(
-                int(host.cpus / shape.cpus + 1e-9),
-                host.gpus * int(1 / shape.gpus + 1e-9) if shape.gpus else 2**31,
-                host.memory // shape.memory,
-            )
-            for host in self.hosts
-        )
+        return sum(host.holds(shape) for host in self.hosts) if shape.cpus > 0 else 0
 
     def _why_not(self, shape: Shape) -> str:
         if self.gpu and self.request.gpus_per_actor and shape.actors > self.slots:

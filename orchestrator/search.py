@@ -13,6 +13,7 @@ from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
 from fedsweep.orchestrator.driver import RETRIES, Driver
 from fedsweep.orchestrator.hosts import this_host
 from fedsweep.orchestrator.job import Event, Failure, Job, Notice, Progress, Trial
+from fedsweep.orchestrator.lookout import Lookout
 
 SILENT = 4
 """A driver reports every second. It is taken for frozen after this many times the patience."""
@@ -34,7 +35,12 @@ def search(job: Job, data: object, settings: bytes, tell: Callable[[Event], None
         run_config=tune.RunConfig(
             name=time.strftime("%Y-%m-%d_%H-%M-%S"),
             storage_path=str(job.folder / "tune"),
-            callbacks=[Relay(tell, job.patience_seconds), JsonLoggerCallback(), TBXLoggerCallback()],
+            callbacks=[
+                Relay(tell, job.patience_seconds),
+                Lookout(job, tell),
+                JsonLoggerCallback(),
+                TBXLoggerCallback(),
+            ],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=RETRIES),
             verbose=0,

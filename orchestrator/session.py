@@ -22,7 +22,7 @@ from typing import Self
 
 import psutil
 
-from fedsweep.orchestrator.job import Event, Failure, Job, Progress
+from fedsweep.orchestrator.job import Event, Failure, Job, Notice, Progress
 from fedsweep.orchestrator.placement import Host
 from fedsweep.trainables.errors import InputError, require
 
@@ -115,7 +115,9 @@ class Session:
             if self.conductor is None:
                 self.start()
             try:
-                self._hosts = self.link.recv()
+                while isinstance(news := self.link.recv(), Notice):
+                    print(news.text, file=sys.stderr)
+                self._hosts = news
             except (EOFError, ConnectionError):
                 last = (self.private / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
                 self.end()
