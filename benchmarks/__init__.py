@@ -1,0 +1,1 @@
+"""Timings of fedsweep. From the repository root: `python -m benchmarks.NAME --help`."""
