@@ -5,11 +5,14 @@ import io
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -37,7 +40,7 @@ class Board:
                 folder = self.folder.joinpath(*map(_file_name, labels))
                 written[folder] = hashlib.sha256(mean.values.tobytes() + bytes([mean.ended])).digest()
                 if self._written.get(folder) != written[folder]:
-                    _write_run(folder, hparams, sweep.metrics, mean)
+                    _write_run(folder, partial(_records, " ".join(labels), hparams, sweep.metrics, mean))
         if written.keys() != self._written.keys():
             for file in list(self.folder.rglob(f"{PREFIX}*.fedsweep")):
                 if file.parent not in written:
@@ -45,13 +48,13 @@ class Board:
         self._written = written
 
 
-def _write_run(folder: Path, hparams: dict[str, object], metrics: list[str], mean: Curve) -> None:
+def _write_run(folder: Path, records: Callable[[int], bytes]) -> None:
     """Adds to the run's file if that is the start of what it should hold, and else replaces it."""
     folder.mkdir(parents=True, exist_ok=True)
     now = int(time.time())
-    for file in folder.glob(f"{PREFIX}*.fedsweep"):
+    for file in list(folder.glob(f"{PREFIX}*.fedsweep")):
         born = int(file.name.split(".")[3])
-        held, wanted = file.read_bytes(), _records(born, hparams, metrics, mean)
+        held, wanted = file.read_bytes(), records(born)
         if wanted.startswith(held):
             with file.open("ab") as stream:
                 stream.write(wanted[len(held) :])
@@ -59,30 +62,37 @@ def _write_run(folder: Path, hparams: dict[str, object], metrics: list[str], mea
         file.unlink()
         # A running TensorBoard reads a file only once, so the new one needs a later name.
         now = max(now, born + 1)
-    (folder / f"{PREFIX}{now}.fedsweep").write_bytes(_records(now, hparams, metrics, mean))
+    (folder / f"{PREFIX}{now}.fedsweep").write_bytes(records(now))
 
 
-def _records(born: int, hparams: dict[str, object], metrics: list[str], mean: Curve) -> bytes:
-    """The file's content. TensorBoard's own writers start a thread for each file, and can only add points."""
-    content = io.BytesIO()
-    writer = RecordWriter(content)
-    for event in _events(born, hparams, metrics, mean):
-        writer.write(event.SerializeToString())
-    return content.getvalue()
-
-
-def _events(born: int, hparams: dict[str, object], metrics: list[str], mean: Curve) -> Iterator[Event]:
-    yield Event(wall_time=born, file_version="brain.Event:2")
-    yield Event(wall_time=born, summary=hparams_pb(hparams, start_time_secs=born))
+def _records(name: str, hparams: dict[str, object], metrics: list[str], mean: Curve, born: int) -> bytes:
+    """A file's content. TensorBoard's own writers start a thread for each file, and cannot resume one."""
+    events = [
+        Event(wall_time=born, file_version="brain.Event:2"),
+        Event(wall_time=born, summary=_row(name, hparams, born)),
+    ]
     shown = mean.shown()
     # Beyond float32, which is what TensorBoard stores, a value is as good as diverged.
     values = np.where(np.abs(mean.values) < np.finfo(np.float32).max, mean.values, np.nan)
     for step, point in zip(mean.rounds[shown].tolist(), values.T[shown].tolist(), strict=True):
-        event = Event(wall_time=born, step=step)
-        for name, value in zip(metrics, point, strict=True):
-            if name == "train_loss" or not math.isnan(value):
-                event.summary.value.add(tag=name, simple_value=value)
-        yield event
+        events.append(Event(wall_time=born, step=step))
+        for metric, value in zip(metrics, point, strict=True):
+            if metric == "train_loss" or not math.isnan(value):
+                events[-1].summary.value.add(tag=metric, simple_value=value)
+    content = io.BytesIO()
+    writer = RecordWriter(content)
+    for event in events:
+        writer.write(event.SerializeToString())
+    return content.getvalue()
+
+
+def _row(name: str, hparams: dict[str, object], born: int) -> Summary:
+    """The run's row in the HParams view."""
+    summary: Summary = hparams_pb(hparams, trial_id=name, start_time_secs=born)
+    # Each process orders a protobuf map in its own way, and a resumed file must start with the same bytes.
+    plugin = summary.value[0].metadata.plugin_data
+    plugin.content = HParamsPluginData.FromString(plugin.content).SerializeToString(deterministic=True)
+    return summary
 
 
 def _file_name(label: str) -> str:

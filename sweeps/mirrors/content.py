@@ -25,10 +25,12 @@ class Series(NamedTuple):
     values: NDArray[np.float64]
     shown: NDArray[np.bool_]
 
-    def admits(self, step: int, value: float) -> bool:
-        """A step that is missing here was the end of a shorter sweep, and is still on the curve."""
+    def admits(self, step: int, value: float, ended: bool) -> bool:
+        """Whether the point can be on this curve. A step that it skips was the end of a shorter sweep."""
         at = self.steps.searchsorted(step)
-        if at == len(self.steps) or self.steps[at] != step:
+        if at == len(self.steps):
+            return not ended
+        if self.steps[at] != step:
             return True
         own = self.values[at]
         return math.isclose(own, value, rel_tol=1e-12) or (math.isnan(own) and math.isnan(value))
@@ -72,10 +74,10 @@ class Wanted:
     tags: dict[str, str]
     metrics: dict[str, Series]
 
-    def continues(self, stored: Stored, rounds: int) -> bool:
+    def continues(self, stored: Stored) -> bool:
         """Whether adding to `stored` can give this run: MLflow cannot change a param or a point."""
         return all(self.params.get(name, value) == value for name, value in stored.params.items()) and all(
-            step <= rounds and self.metrics[name].admits(step, value)
+            self.metrics[name].admits(step, value, ended=self.status == "FINISHED")
             for name, (step, value) in stored.latest.items()
             if name in self.metrics
         )
@@ -109,16 +111,16 @@ def parents(sweep: Sweep, closing: bool) -> Iterator[Wanted]:
         **{f"spec.{name}": json.dumps(value, default=str)[:5000] for name, value in results.spec.items()},
         **{f"version.{name}": version for name, version in results.versions.items()},
     }
-    for setting in sweep.settings:
+    for place, setting in enumerate(sweep.settings):
         statuses, metrics = setting.statuses, {}
         if "unfinished" not in statuses:
             row = rows[tuple(setting.axes.values())]
             metrics = _best_curves(sweep, setting, row) | {name: _figure(row[name]) for name in figures}
         status = next((worst for worst in ("unfinished", "failed") if worst in statuses), "finished")
         name = " ".join(setting.labels)[-200:]
-        yield Wanted(
-            f"setting {setting.key}", name, _status(status, closing), _params(setting), tags, metrics
-        )
+        # The UI sorts params as text, which puts K=10 before K=2.
+        own = tags | {"order": f"{place:05}"}
+        yield Wanted(f"setting {setting.key}", name, _status(status, closing), _params(setting), own, metrics)
 
 
 def children(sweep: Sweep, parent_ids: list[str], closing: bool) -> Iterator[Wanted]:

@@ -15,6 +15,7 @@ from fedsweep.sweeps.mirrors.background import RECORD
 from fedsweep.sweeps.mirrors.content import KEY, Stored, Wanted, children, parents
 from fedsweep.sweeps.mirrors.series import Sweep
 from fedsweep.sweeps.mirrors.uris import DATABASES, database_file, redact, scheme
+from fedsweep.sweeps.mirrors.views import view_tags
 from fedsweep.sweeps.mirrors.writers import ClientWriter, SqliteWriter, create_database
 from fedsweep.sweeps.results import Results
 
@@ -40,7 +41,7 @@ class Experiment:
             create_database(self.file)
         client = MlflowClient(self.uri)
         if not (sweep is self._written and sweep.ended):
-            self._parent_ids = _update(self._writer(client, sweep.results), sweep, closing)
+            self._parent_ids = _update(self._writer(client, sweep), sweep, closing)
             self._written = sweep
         for parent in self._parent_ids[:SETTINGS_WITH_ARTIFACTS] if closing else []:
             client.log_text(parent, json.dumps(sweep.results.spec, indent=2, default=str), "spec.json")
@@ -49,10 +50,14 @@ class Experiment:
                     client.log_artifact(parent, str(file))
                     self.progress()
 
-    def _writer(self, client: MlflowClient, results: Results) -> Writer:
+    def _writer(self, client: MlflowClient, sweep: Sweep) -> Writer:
+        results = sweep.results
         # A server chooses where artifacts go. Without one, MLflow would choose ./mlruns.
         local = (results.folder.absolute() / "artifacts").as_uri() if scheme(self.uri) in DATABASES else None
         experiment = _find(client, results) or _create(client, results, local)
+        for name, view in view_tags(sweep).items():
+            if experiment.tags.get(name) != view:
+                client.set_experiment_tag(experiment.experiment_id, name, view)
         with replacing(results.folder / RECORD) as file:
             file.write_text(json.dumps({"uri": redact(self.uri), "experiment_id": experiment.experiment_id}))
         self.progress()
@@ -94,19 +99,18 @@ def _update(writer: Writer, sweep: Sweep, closing: bool) -> list[str]:
     for run in writer.read():
         if KEY in run.tags and stored.setdefault(run.tags[KEY], run) is not run:
             twins.append(run.id)
-    rounds = sweep.results.spec["rounds"]
-    parent_ids = _reconcile(writer, parents(sweep, closing), stored, rounds)
-    _reconcile(writer, children(sweep, parent_ids, closing), stored, rounds)
+    parent_ids = _reconcile(writer, parents(sweep, closing), stored)
+    _reconcile(writer, children(sweep, parent_ids, closing), stored)
     writer.delete([*twins, *(run.id for run in stored.values())])
     return parent_ids
 
 
-def _reconcile(writer: Writer, wanted: Iterable[Wanted], stored: dict[str, Stored], rounds: int) -> list[str]:
+def _reconcile(writer: Writer, wanted: Iterable[Wanted], stored: dict[str, Stored]) -> list[str]:
     """Adds to the stored runs that can be continued, and replaces the rest. Takes both out of `stored`."""
     pairs, outdated = [], []
     for run in wanted:
         old = stored.pop(run.key, None)
-        if old and not run.continues(old, rounds):
+        if old and not run.continues(old):
             outdated.append(old.id)
             old = None
         pairs.append((old, run.change(old)))

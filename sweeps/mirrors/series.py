@@ -57,6 +57,7 @@ class Setting:
 class Sweep:
     results: Results
     metrics: list[str]
+    """`train_loss` comes first. `objective` is left out where it only repeats it."""
     settings: list[Setting]
 
     @property
@@ -66,7 +67,7 @@ class Sweep:
 
 def arrange(results: Results) -> Sweep:
     runs, identity = results.runs, [*results.axes, "stepsize", "seed"]
-    metrics = results.metrics
+    metrics = sorted(results.metrics, key=lambda name: name != "train_loss")
     if "objective" in metrics and np.allclose(
         results.curves["objective"], results.curves["train_loss"], rtol=1e-6, atol=0, equal_nan=True
     ):
@@ -98,6 +99,13 @@ def over_seeds(runs: list[Run]) -> tuple[Curve, Curve]:
     rounds = reduce(lambda a, b: np.intersect1d(a, b, assume_unique=True), (c.rounds for c in curves))
     values = np.stack([curve.values[:, np.searchsorted(curve.rounds, rounds)] for curve in curves])
     ended = all(curve.ended for curve in curves)
+    # A seed that turned non-finite may have stopped at a round at which the others were not evaluated.
+    stops = [curve.rounds[-1] for curve in curves if np.isnan(curve.values[0, -1:]).any()]
+    if ended and stops and min(stops) not in rounds:
+        rounds, values = (
+            np.append(rounds, min(stops)),
+            np.pad(values, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan),
+        )
     with np.errstate(over="ignore", invalid="ignore"):
         spread = values.std(0, ddof=1) if len(curves) > 1 else np.full_like(values[0], np.nan)
         return Curve(rounds, values.mean(0), ended), Curve(rounds, spread, ended)

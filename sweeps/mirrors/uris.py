@@ -33,6 +33,8 @@ def tracking_uri(given: str | None) -> str:
     file = database_file(uri)
     require(file and file.name != ":memory:" and not file.is_dir(), f"{place}: names no file. {cure}")
     assert file
+    nearest = next(folder for folder in file.absolute().parents if folder.exists())
+    require(nearest.is_dir(), f"{place}: {nearest} is not a folder. {cure}")
     return sqlite_uri(file) + "".join(uri.partition("?")[1:])
 
 
