@@ -63,7 +63,7 @@ def test_a_table_as_people_save_it(save, text):
         ("a,y\n1,0\n1e999,1\n", "line 3, column 'a'"),
         ("a,y\n1,cat\n2,\n", "line 3, column 'y'"),
         ("a,y\n1,0\n2,1\n3,l\n", "line 4, column 'y'"),
-        ("a,y\n1,cat\n2,Cat\n", "both 'Cat' and 'cat'"),
+        ("a,y\n1,cat\n2,Cat\n", "both 'cat' and 'Cat'"),
         ("a,city,y\n1,Oslo,0\n", "column 'city': 'Oslo' is text.*`drop`"),
         ("a;y\n1,234;0\n", "line 2, column 'a'.*`decimal"),
         ("a;y\n1.234;0\n", "line 2, column 'a'.*`decimal"),
@@ -99,6 +99,12 @@ def test_columns_take_their_roles(save):
     assert (data.owners.tolist(), data.train.y.tolist()) == ([1, 0], [0.5, 1.5])
     assert csv(path=save(CLEAN), label=["y", "b"]).train.y.tolist() == [[1, 2], [0, 4], [1, 0]]
     assert csv(path=save(CLEAN)).train.y.shape == (3, 0)
+
+
+@pytest.mark.parametrize("other", ["Malmo\u0308", "MALMÖ", "Malmö."])
+def test_a_node_spelled_in_two_ways_is_not_split(save, other):
+    with pytest.raises(InputError, match="line 3, column 'site'"):
+        csv(path=save(f"site,a\nMalmö,1\n{other},2\n"), node="site")
 
 
 def test_parquet(tmp_path, save):

@@ -103,7 +103,7 @@ def is_number(column: "Series[str]", decimals: str = ".,") -> Array:
 
 def place(path: Path, column: "Series[str]", rows: Array) -> str:
     """Names the first cell of `column` that the mask `rows` marks."""
-    return f"{path}, {column.index.name} {column.index[rows][0]}, column {column.name!r}"
+    return f"{path}, {column.index.name} {column.index[int(rows.argmax())]}, column {column.name!r}"
 
 
 def parse(path: Path, columns: list["Series[str]"], decimal: Decimal | None) -> list[Array]:

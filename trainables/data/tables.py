@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -136,7 +137,6 @@ def _samples(
     if len(labels) == 1 and frame[labels[0]].dtype.kind not in "biuf":
         text = _text(path, frame[labels[0]])
         if is_number(_cells(frame[labels[0]])).mean() <= 0.5:
-            _require_one_spelling(path, labels[0], text)
             return Samples(np.stack(_numbers(path, frame, features, decimal), axis=1), text)
     columns = _numbers(path, frame, features + labels, decimal)
     x, targets = np.stack(columns[: len(features)], axis=1), columns[len(features) :]
@@ -156,18 +156,16 @@ def _text(path: Path, column: "Series[Any]") -> Array:
         f"{place(path, cells, missing)}: {cells.iloc[missing.argmax()]!r} reads as a missing value. "
         "Fill it in, or delete the row.",
     )
-    return np.array(cells.tolist())
-
-
-def _require_one_spelling(path: Path, column: str, labels: Array) -> None:
-    """Single letters may differ by case alone, as in handwriting data."""
     spellings: dict[str, str] = {}
-    for label in np.unique(labels).tolist():
-        other = spellings.setdefault(" ".join(label.lower().split()), label)
-        require(
-            other == label or len(label) == 1,
-            f"{path}, column {column!r}: has both {other!r} and {label!r}. Spell each label in one way.",
-        )
+    for name in cells.unique():
+        other = spellings.setdefault(" ".join(normalize("NFKC", name).casefold().rstrip(".").split()), name)
+        # Single letters may differ by case alone, as in handwriting data.
+        if other != name and len(name) > 1:
+            raise InputError(
+                f"{place(path, cells, (cells == name).to_numpy(bool))}: the column has both {other!a} and "
+                f"{name!a}. Spell each name in one way."
+            )
+    return np.array(cells.tolist())
 
 
 def _numbers(path: Path, frame: "DataFrame", names: list[str], decimal: Decimal | None) -> list[Array]:
