@@ -8,6 +8,7 @@ from datetime import timedelta
 import psutil
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import TCPStore  # torch.distributed has it too, but untyped.
 
 NEVER = timedelta(days=7)
 """The driver tells a slow peer from a frozen one, so the collectives themselves wait."""
@@ -17,11 +18,11 @@ class PeerLostError(Exception):
     """Another actor of the trial has gone."""
 
 
-def listen(host: str) -> dist.TCPStore:
+def listen(host: str) -> TCPStore:
     """Opens the meeting point. Left to bind its own socket, the store would listen on all interfaces."""
     listener = socket.create_server((host, 0))
     port = listener.getsockname()[1]
-    return dist.TCPStore(
+    return TCPStore(
         host, port, is_master=True, wait_for_workers=False, timeout=NEVER, master_listen_fd=listener.detach()
     )
 
@@ -33,7 +34,7 @@ def join(host: str, meeting: tuple[str, int], rank: int, size: int, nccl: bool) 
         for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(variable, interface)
     try:
-        store = dist.TCPStore(*meeting, timeout=NEVER)
+        store = TCPStore(*meeting, timeout=NEVER)
         dist.init_process_group(
             "nccl" if nccl else "gloo", store=store, rank=rank, world_size=size, timeout=NEVER
         )

@@ -1,4 +1,4 @@
-"""The hosts that a sweep can count on: those that are up, and those that the autoscaler would start for it."""
+"""The hosts that a sweep can count on: those that are up, and those that the autoscaler would start."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -25,7 +25,7 @@ def survey(tell: Callable[[Notice], None]) -> list[Host]:
     while (late := unsized(config) + 1 - len(ray.nodes())) > 0 and time.time() < started + SET_UP_SECONDS:
         if late != told:
             minutes = (started + SET_UP_SECONDS - time.time()) / 60
-            tell(Notice(f"Waiting for hosts: {late} yet to join. In {minutes:.0f} min, the others will do."))
+            tell(Notice(f"Waiting for hosts to join ({late} missing), for at most {minutes:.0f} min."))
         told = late
         time.sleep(1)
     return obtainable()
@@ -71,7 +71,7 @@ def this_host() -> str:
 
 def _is_sized(kind: Mapping[str, Any]) -> bool:
     """Actors reserve CPUs and memory, and the autoscaler starts no host that isn't known to have both."""
-    return {"CPU", "memory"} <= kind.get("resources", {}).keys()
+    return {"CPU", "memory"} <= set(kind.get("resources", ()))
 
 
 def _alive() -> list[dict[str, float]]:

@@ -32,9 +32,8 @@ class Lookout(tune.Callback):
         self.checked, patience = time.monotonic(), self.job.patience_seconds
         pending = (trial.config["setting"]["trial"] for trial in trials if trial.status == TuneTrial.PENDING)
         shapes = {self.job.trials[each["name"]].shape for each in pending}
-        if not shapes or any(each.status == TuneTrial.RUNNING for each in trials):
-            self.said, self.hopeless = "", 0
-        elif _any_fits(shapes, hosts.present()):
+        running = any(trial.status == TuneTrial.RUNNING for trial in trials)
+        if running or not shapes or _any_fits(shapes, hosts.present()):
             self.said, self.hopeless = "", 0
         elif _any_fits(shapes, hosts.obtainable()):
             self._say("Waiting for hosts: the autoscaler has been asked. `ray status` shows how that goes.")

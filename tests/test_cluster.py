@@ -150,8 +150,8 @@ def test_ray_submit_summons_a_gpu_host_and_trains_there(cluster):
 def job(cluster, name):
     (cluster.project / "notes.txt").write_text(name)  # Other contents give the job another temporary folder.
     return cluster.laptop.start(
-        f"cd project && ray job submit --address http://127.0.0.1:8265 --submission-id {name} --working-dir . "
-        "-- fedsweep run sweep.yaml name=long rounds=300 placement.gpus_per_actor=0"
+        f"cd project && ray job submit --address http://127.0.0.1:8265 --submission-id {name} "
+        "--working-dir . -- fedsweep run sweep.yaml name=long rounds=300 placement.gpus_per_actor=0"
     )
 
 
