@@ -39,6 +39,7 @@ class Crew:
         ]
 
     def assemble(self, job: Job, data: object, settings: object) -> Waiting[None]:
+        self.patience *= HUNG  # Processes start, torch loads and the data arrives.
         places = yield from self.command("settle", job, max(1, int(self.shape.cpus)), data, settings)
         print("node actors:", json.dumps(places), flush=True)
         self.device: str = places[0]["device"]

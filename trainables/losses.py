@@ -4,6 +4,8 @@ Outputs are [..., output] and targets [...]; the two broadcast against each othe
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
 from typing import ClassVar
 
 import torch
@@ -43,14 +45,22 @@ class CrossEntropy(Loss):
         return len(data.classes)
 
     def values(self, output: Tensor, target: Tensor) -> Tensor:
-        return -output.log_softmax(-1).gather(-1, _places(output, target)).squeeze(-1)
+        return -_softmax(output, torch.log_softmax).gather(-1, _places(output, target)).squeeze(-1)
 
     def slope(self, output: Tensor, target: Tensor) -> Tensor:
         places = _places(output, target)
-        return output.softmax(-1).scatter_add_(-1, places, output.new_full((), -1).expand(places.shape))
+        minus_one = _signs_table(output.dtype, output.device)[0].expand(places.shape)
+        return output.copy_(_softmax(output, torch.softmax)).scatter_add_(-1, places, minus_one)
 
     def correct(self, output: Tensor, target: Tensor) -> Tensor:
         return output.argmax(-1) == target
+
+
+def _softmax(output: Tensor, function: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """Along a short last axis a CPU cannot use its vector units, so many rows are turned on their side."""
+    if output.shape[-1] < 32 and output.numel() > 2048 and output.is_cpu:
+        return function(output.movedim(-1, 0), 0).movedim(0, -1)
+    return function(output, -1)
 
 
 def _places(output: Tensor, target: Tensor) -> Tensor:
@@ -66,11 +76,17 @@ class Margin(Loss):
         return 1
 
     def correct(self, output: Tensor, target: Tensor) -> Tensor:
-        return (output.squeeze(-1) > 0) == (target > 0)
+        # Comparisons that stay in floating point are several times faster on a CPU.
+        return output.detach().squeeze(-1).clone().gt_(0).sub_(target.to(output.dtype)).eq_(0)
+
+
+@cache
+def _signs_table(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor([-1, 1], dtype=dtype, device=device)
 
 
 def _signs(output: Tensor, target: Tensor) -> Tensor:
-    return target.to(output.dtype).mul(2).sub(1).unsqueeze(-1)
+    return target.unsqueeze(-1).to(output.dtype) * 2 - 1
 
 
 class SquaredHinge(Margin):
@@ -79,11 +95,12 @@ class SquaredHinge(Margin):
     curvature = 2.0
 
     def values(self, output: Tensor, target: Tensor) -> Tensor:
-        return (1 - _signs(output, target) * output).relu().square().squeeze(-1)
+        y = _signs(output, target)
+        return (y * output).sub_(1).clamp_max_(0).square().squeeze(-1)
 
     def slope(self, output: Tensor, target: Tensor) -> Tensor:
-        y = _signs(output, target)
-        return output.mul_(y).sub_(1).clamp_(max=0).mul_(y + y)
+        y = _signs_table(output.dtype, output.device).take(target).unsqueeze(-1)
+        return output.sub_(y).mul_(y).clamp_max_(0).mul_(y + y)
 
 
 class Logistic(Margin):

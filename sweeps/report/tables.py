@@ -13,7 +13,7 @@ def write_tables(results: Results, summary: Summary) -> None:
     """Writes curves.parquet, runs.csv and summary.csv."""
     with replacing(results.folder / "curves.parquet") as path:
         results.curves.to_parquet(path, index=False)
-    _write_csv(results.runs, results.folder / "runs.csv")
+    _write_csv(results.runs.filter(regex="^(?!(setting_)?key$)"), results.folder / "runs.csv")
     _write_csv(summary.table, results.folder / "summary.csv")
 
 

@@ -1,1 +1,0 @@
-from fedsweep.orchestrator.files import replacing as replacing
