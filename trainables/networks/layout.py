@@ -64,7 +64,10 @@ def _can_be_averaged(tensor: Tensor) -> bool:
 class Layout:
     """It follows from the module, the shape of a sample and `cut_idle`, and from nothing else."""
 
-    def __init__(self, module: nn.Module, probe: Probe, cut_idle: bool, dtype: torch.dtype) -> None:
+    def __init__(
+        self, module: nn.Module, first: Mapping[str, Tensor], probe: Probe, cut_idle: bool, dtype: torch.dtype
+    ) -> None:
+        """`first` is the module's buffers as they were before the probe."""
         self.dtype = dtype
         tensors = named_tensors(module)
         aliases: dict[int, list[str]] = defaultdict(list)
@@ -78,7 +81,8 @@ class Layout:
         for names in aliases.values():
             tensor = tensors[names[0]]
             trained = isinstance(tensor, nn.Parameter) and tensor.requires_grad
-            if not trained and not _can_be_averaged(tensor):
+            begun = tensor if isinstance(tensor, nn.Parameter) else first.get(names[0])
+            if not trained and (begun is None or begun.shape != tensor.shape or not _can_be_averaged(begun)):
                 self.constants |= dict.fromkeys(names, tensor.detach().cpu().clone())
                 continue
             cut = probe.cut(names[0]) if cut_idle else None

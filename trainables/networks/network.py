@@ -18,7 +18,7 @@ from ..randomness import Purpose, keys
 from .layout import Layout, named_tensors
 from .objective import Measures, Objective, UserLoss
 from .passes import Passes, seeded
-from .probe import SAMPLES, Probe, close
+from .probe import SAMPLES, Probe, identical
 from .replay import Replays, capture_cuda
 from .sizes import Sizes
 from .stacks import Part, Parts, Pieces, as_lanes, split, write_back
@@ -66,7 +66,7 @@ class Network(Problem):
         for movable in module, objective.loss:
             if isinstance(movable, nn.Module):
                 movable.to(self.device)
-        self._layout = layout = Layout(module, probe, cut_idle, dtype)
+        self._layout = layout = Layout(module, self._first, probe, cut_idle, dtype)
         self._require_constants(self._first)
         self._passes = Passes(module, layout, probe, objective)
         self._bfloat16 = bfloat16
@@ -74,8 +74,9 @@ class Network(Problem):
         self._sizes = Sizes(probe, layout, self.device)
         self._additive = probe.separable and isinstance(loss, Loss)
         self.flops = probe.flops
-        self.lanes = self._most_lanes(min(batch_size, self._sizes.chunk) if self._additive else batch_size)
-        self.pool = self._sizes.pool if self._additive and not (probe.draws or probe.drops) else 0
+        samples = min(batch_size, self._sizes.chunk) if self._additive else batch_size
+        self.lanes = self._sizes.offered(self._most_lanes(samples), samples)
+        self.pool = self._sizes.chunk if self._additive and not (probe.draws or probe.drops) else 0
         replayable = self.device.type == "cuda" and not probe.draws
         self._step = Replays(self._pieces, capture_cuda) if replayable else self._pieces
 
@@ -91,6 +92,13 @@ class Network(Problem):
             if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
                 module.eval()(self._inputs.clone())
         weights = list(module.parameters())
+        layers = module if isinstance(module, nn.Sequential) else []
+        entry = next((layer for layer in layers if not isinstance(layer, nn.Flatten)), None)
+        require(
+            self._inputs.is_floating_point() or type(entry) not in (nn.Linear, nn.Conv2d),
+            "model: its first layer needs real numbers, and the samples are integers. "
+            "Save them as floats, or use a model of your own that embeds them.",
+        )
         require(any(weight.requires_grad for weight in weights), "model: it has no trainable parameter.")
         require(not any(map(torch.is_complex, weights)), "model: keep complex parameters as pairs of reals.")
         require_size(sum(weight.numel() for weight in weights))
@@ -98,11 +106,11 @@ class Network(Problem):
 
     def _require_constants(self, tensors: Mapping[str, Tensor]) -> None:
         for name, constant in self._layout.constants.items():
-            same = torch.isclose(tensors.get(name, constant).to_dense(), constant.to_dense(), 0, 0, True)
+            given = tensors.get(name, constant)
             require(
-                same.all(),
+                name not in self._probe.changed and identical(given, constant),
                 f"model: the buffer {name} cannot be averaged, and yet differs between seeds or steps. "
-                "Keep it real and finite, and its integers within 2^24.",
+                "Create it in __init__, in its final shape, real and finite, with integers within 2^24.",
             )
 
     def initial(self, seed: int) -> tuple[Tensor, Tensor]:
@@ -114,15 +122,10 @@ class Network(Problem):
         layout = self._layout
         cuts = any(slot.cut for slot in layout.weights + layout.buffers)
         tensors = layout.unpack(x, buffers, named_tensors(self._build(seed)) if cuts else {})
-        # A non-persistent buffer is left out only where `vectors` can tell what it was.
-        lost = [
-            name
-            for name, first in self._first.items()
-            if name not in layout.saved and not torch.equal(tensors[name], first)
-        ]
-        return {name: tensors[name] for name in layout.saved + lost if name in tensors}
+        return {name: tensors[name] for name in layout.saved if name in tensors}
 
     def vectors(self, state: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """A non-persistent buffer, which no `state` has, is as seed 0 begins it."""
         x, buffers = self._layout.pack(self._first | dict(state))
         return x.to(self.device), buffers.to(self.device)
 
@@ -135,27 +138,33 @@ class Network(Problem):
         """Whether the module runs under vmap, and there does what it does alone."""
         if self._probe.draws:
             return False
-        passes = self._passes
         x, buffers = self.initial(0)
-        noise = torch.randn(2, len(x), dtype=x.dtype, generator=torch.Generator().manual_seed(0))
-        x = x + 0.01 * noise.to(self.device)
-        rows = torch.stack([self._rows, self._rows.flip(0)]).to(self.device)
+        noise = torch.randn(len(x), dtype=x.dtype, generator=torch.Generator().manual_seed(0))
+        x = torch.stack([x, x + 0.01 * noise.to(self.device)])
+        rows, key = self._rows.expand(2, -1).to(self.device), torch.arange(2, device=self.device)
 
-        def results(part: Part) -> list[Tensor]:
-            mine, out = buffers.repeat(2, 1)[part], torch.zeros_like(x[part])
-            key = torch.arange(2, device=self.device)[part]
-            pieces = passes.gradient(x[part], mine, *self._train.take(rows[part]), 1.0, key, False)
+        def results(part: Part, bfloat16: bool = False) -> list[Tensor]:
+            own, out = buffers.repeat(2, 1)[part], torch.zeros_like(x[part])
+            pieces = self._passes.gradient(
+                x[part], own, *self._train.take(rows[part]), 1, key[part], bfloat16
+            )
             pieces.add_to(out, out.new_ones(out.shape[:-1]))
-            if not isinstance(self._objective.loss, Loss):
-                return [out, mine]
-            return [out, mine, passes.measure(x[part], mine, *self._train.take(rows[part]), key)[0]]
+            found = [slot.view(out) for slot in self._layout.weights] + [own]
+            if isinstance(self._objective.loss, Loss):
+                found.append(self._passes.measure(x[part], own, *self._train.take(rows[part]), key[part])[0])
+            return found
 
         alone = results(1)
         try:
             stacked = results(slice(2))
+            if self._bfloat16:
+                results(slice(2), bfloat16=True)
         except Exception:  # vmap refuses in many ways, and the module has just run without it.
             return False
-        return all(close(both[1], one) for both, one in zip(stacked, alone, strict=True))
+        # A tensor that the stack missed is wholly wrong, whereas rounding can at most flip a few ReLUs.
+        noise_floor = 1e-5 * sum(one.norm() for one in alone[: len(self._layout.weights)])
+        pairs = zip(stacked, alone, strict=True)
+        return all((both[1] - one).norm() <= 0.05 * one.norm() + noise_floor for both, one in pairs)
 
     def _keys(self, *coordinates: np.ndarray | int) -> Tensor:
         """Seeding takes them on the host, and dropout on the device."""
@@ -201,7 +210,7 @@ class Network(Problem):
 
     def evaluate(self, x: Tensor, buffers: Tensor, rows: Tensor, test: bool) -> tuple[Tensor, Tensor | None]:
         samples, builtin = self._test if test else self._train, isinstance(self._objective.loss, Loss)
-        chunk = self._sizes.evaluated if builtin and self._probe.separable_in_eval else self._sizes.whole
+        chunk = self._sizes.chunk if builtin and self._probe.separable_in_eval else self._sizes.whole
         chunks = rows.tensor_split(max(1, math.ceil(len(rows) / chunk)))
         x, buffers, key = as_lanes(x[:, None]), as_lanes(buffers[:, None]), self._keys(np.zeros(len(x), int))
 

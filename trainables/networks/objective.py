@@ -60,18 +60,18 @@ class Objective:
         if isinstance(self.loss, Loss):
             result: Tensor = output
             return result
-        return self.loss(output.to(self.dtype) if isinstance(output, Tensor) else output, target)
+        return self.loss(output.to(self.dtype).contiguous() if isinstance(output, Tensor) else output, target)
 
-    def total(self, inside: Tensor, target: Tensor, shares: Tensor | float, axis: int) -> Tensor:
-        """A number whose gradient is that of the loss, in every lane. `axis` is the samples'."""
+    def slope(self, inside: Tensor, target: Tensor, shares: Tensor | float, axis: int) -> Tensor:
+        """The loss's derivative in `inside`, in every lane. `axis` is the samples'."""
         if not isinstance(self.loss, Loss):
-            return inside.sum()
-        output = self._fitted(inside)
-        slope = self.loss.slope(output.detach().clone(), target)
+            return torch.ones_like(inside)
+        slope = self.loss.slope(self._fitted(inside.detach()).clone(), target)
         if isinstance(shares, Tensor):
-            shares = shares.view(-1, *[1] * (output.ndim - axis - 1))
-        places = output.shape[axis + 1 : -1].numel()
-        return (output * slope.mul_(shares if places == 1 else shares / places)).sum()
+            shares = shares.view(-1, *[1] * (slope.ndim - axis - 1))
+        places = slope.shape[axis + 1 : -1].numel()
+        slope.mul_(shares if places == 1 else shares / places)
+        return slope.squeeze(-1) if self._lacks_axis else slope
 
     def measure(self, output: Any, target: Tensor, axis: int) -> Measures:
         """[..., sample]. The user's loss takes one lane."""

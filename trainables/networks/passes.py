@@ -49,17 +49,21 @@ class Passes:
             if axis:
                 leaves = [slot.view(x).requires_grad_() for slot in slots]
                 inside, factors = self._stacked(leaves, buffers, inputs, target, keys, bfloat16)
-                total = self.objective.total(inside, target, shares, axis)
-                gradients = torch.autograd.grad(total, leaves, allow_unused=True)
+                gradients = _backward(inside, self.objective.slope(inside, target, shares, axis), leaves)
             else:
                 inside, factors = self._alone(x, buffers, inputs, target, keys, bfloat16)
-                total = self.objective.total(inside, target, shares, axis)
-                if total.requires_grad:
-                    total.backward()  # Unlike autograd.grad, this suits checkpointing and hooks.
-                gradients = tuple(slot.tensor.grad for slot in slots)
+                if inside.requires_grad:  # Into `grad`, as checkpointing and hooks expect.
+                    _backward(inside, self.objective.slope(inside, target, shares, axis), [])
+                gradients = [slot.tensor.grad for slot in slots]
                 for slot in slots:
                     slot.tensor.grad = None
-        dense = [(s, g.to_dense()) for s, g in zip(slots, gradients, strict=True) if g is not None]
+        dense = [
+            (s, g.to_dense() if g.is_sparse else g)
+            for s, g in zip(slots, gradients, strict=True)
+            if g is not None
+        ]
+        if not factors:
+            return Pieces(dense, factors)
         # Where a layer's input is itself a weight, it may change before the factors are multiplied.
         shared = {x.untyped_storage().data_ptr(), buffers.untyped_storage().data_ptr()}
         return Pieces(
@@ -98,7 +102,7 @@ class Passes:
         bfloat16: bool = False,
     ) -> tuple[Any, list[Factors]]:
         """The module's own tensors become views of the vectors, so every reference to them stays true."""
-        if x.data_ptr() != self._bound or self.probe.opaque:
+        if x.data_ptr() != self._bound or self.probe.opaque or not x.is_cpu:  # cuDNN's RNNs move theirs.
             for slot in self.layout.weights:
                 slot.tensor.data = slot.view(x)
             self._bound = x.data_ptr()
@@ -156,6 +160,13 @@ class Passes:
 
 
 _AS_IS = nullcontext()
+
+
+def _backward(output: Tensor, slope: Tensor, leaves: list[Tensor]) -> list[Tensor | None]:
+    """autograd.grad, or without leaves autograd.backward. Given a slope, both would import SymPy."""
+    run: Any = torch.autograd.Variable._execution_engine.run_backward  # type: ignore[attr-defined]
+    options = {"allow_unreachable": True, "accumulate_grad": not leaves}
+    return list(run((output,), (slope,), False, False, tuple(leaves), **options) or ())
 
 
 def _install(slots: list[Slot], tensors: list[Tensor]) -> None:

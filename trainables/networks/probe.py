@@ -26,7 +26,7 @@ _FACTS = _names("dtype device is_cuda is_cpu is_nested is_sparse is_floating_poi
 _SIZES = _names("shape size len numel is_contiguous")
 _OPAQUE = _names(
     "bool int float_ index item tolist numpy array contains equal allclose is_nonzero nonzero "
-    "grad backward register_hook requires_grad_ data data_ptr stride as_strided"
+    "grad backward register_hook requires_grad_ data set data_ptr stride as_strided"
 )
 """Calls through which values, strides or the autograd graph reach Python."""
 _KNOWN = _names(
@@ -53,7 +53,11 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def close(a: Tensor, b: Tensor) -> bool:
+def identical(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and torch.allclose(a.to_dense(), b.to_dense(), rtol=0, atol=0, equal_nan=True)
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
     """Equal but for rounding, which is measured against the largest entry."""
     if a.shape != b.shape or not a.is_floating_point() or not a.numel():
         return torch.equal(a, b)
@@ -157,7 +161,7 @@ def _keeps_apart(whole: _Call, part: _Call) -> bool:
             among = among.narrow(axes[0], PART.start * each, (PART.stop - PART.start) * each)
         elif whole.inputs != part.inputs:
             return False  # It reduced over the samples, even if these few agree on the result.
-        if not close(alone, among):
+        if not _close(alone, among):
             return False
     return True
 
@@ -177,18 +181,20 @@ class Probe:
     def __init__(self, module: nn.Module, x: Tensor, finish: Callable[[Any], object]) -> None:
         """`x` is SAMPLES samples, and `finish` takes their output to the loss."""
         for weight in module.parameters():
-            if not weight.any():
+            if weight.is_floating_point() and not weight.any():
                 weight.data.normal_(std=0.1)  # Zeros would hide whatever they multiply.
         before = {name: buffer.clone() for name, buffer in module.named_buffers()}
         generators = torch.get_rng_state(), _python_generators()
-        train, train_part = Trace(module.train(), x), Trace(module, x[PART])
+        train = Trace(module.train(), x)
+        before = {name: buffer.clone() for name, buffer in module.named_buffers()} | before
+        train_part = Trace(module, x[PART])
         finish(train.output)
         # Without autograd a transformer takes a fused path, so these passes keep it on too.
         test, test_part = Trace(module.eval(), x), Trace(module, x[PART])
         traces = train, train_part, test, test_part
         after = dict(module.named_buffers())
 
-        self.changed = {name for name, buffer in before.items() if not torch.equal(buffer, after[name])}
+        self.changed = {name for name, buffer in before.items() if not identical(buffer, after[name])}
         """The buffers that a forward pass writes."""
         self.draws_in_python = generators[1] != _python_generators()
         self.opaque = self.draws_in_python or train.opaque or test.opaque or _has_own_backward(train.output)
@@ -203,7 +209,8 @@ class Probe:
         self.flops = (6 * train.products + 10 * train.activations) / SAMPLES
         self.activations = max(1, train.activations // SAMPLES)
         """How many numbers one sample's forward pass makes."""
-        self.attends = any("attention" in call.name for call in train.calls)
+        self.calls = [call.name for call in train.calls]
+        self.attends = any("attention" in name for name in self.calls)
         self.largest_product = train.largest_product
         self.uses = {
             name: [use for trace in traces for use in trace.uses[id(weight)]]

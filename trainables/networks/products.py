@@ -13,7 +13,7 @@ Keep = Callable[[Tensor, Tensor], None]
 """Takes the factors of a weight's gradient, [..., row, out] and [..., row, in], in place of their product."""
 
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-ONEDNN_FROM = 300_000
+ONEDNN_FROM = 1_200_000
 """The multiplications that repay the fixed cost of a call to oneDNN."""
 
 
@@ -69,8 +69,9 @@ def weight_gradient(slopes: Tensor, rows: Tensor, keep: Keep | None) -> Tensor |
 
 def lowered(*tensors: Tensor) -> tuple[Tensor, ...]:
     """The tensors in the precision that autocast asks for, if it is on."""
-    if torch.is_autocast_enabled("cpu" if tensors[0].is_cpu else "cuda"):
-        return tuple(tensor.bfloat16() for tensor in tensors)
+    device = "cpu" if tensors[0].is_cpu else "cuda"
+    if torch.is_autocast_enabled(device) and tensors[0].dtype != torch.float64:
+        return tuple(tensor.to(torch.get_autocast_dtype(device)) for tensor in tensors)
     return tensors
 
 

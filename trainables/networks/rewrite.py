@@ -31,9 +31,11 @@ def _bits(keys: Tensor, count: int) -> Tensor:
 
 def _side_by_side(x: Tensor) -> Tensor:
     """[lane, sample, channel, *] -> [sample, lane * channel, *], channels last on a CPU."""
-    if x.is_cpu:
-        return x.movedim((0, 2), (-2, -1)).contiguous().flatten(-2).movedim(-1, 1)
-    return x.transpose(0, 1).flatten(1, 2)
+    if not x.is_cpu:
+        return x.transpose(0, 1).flatten(1, 2)
+    if x.stride(2) != 1:  # Two copies with long inner loops beat one that loops over three colours.
+        return x.transpose(0, 1).flatten(1, 2).movedim(1, -1).contiguous().movedim(-1, 1)
+    return x.movedim((0, 2), (-2, -1)).contiguous().flatten(-2).movedim(-1, 1)
 
 
 def _apart(y: Tensor, lanes: int) -> Tensor:
@@ -58,9 +60,10 @@ class Rewrite(TorchFunctionMode):
         kwargs = kwargs or {}
         rule = self._rules.get(func)
         if rule is None:
+            # A channels-last map cannot be viewed as the module expects, but can be reshaped.
+            if func in _RESHAPES and not kwargs and not isinstance(args[1], torch.dtype):
+                func = _RESHAPES[func]
             return func(*args, **kwargs)
-        if func is Tensor.view:  # Channels-last maps cannot be viewed as the module expects.
-            return (func if kwargs or isinstance(args[1], torch.dtype) else Tensor.reshape)(*args, **kwargs)
         result = self._outside(rule, args, kwargs) if self.lanes else rule(self, *args, **kwargs)
         return func(*args, **kwargs) if result is None else result
 
@@ -155,8 +158,8 @@ def _keep(factors: list[Factors], slot: Slot, slopes: Tensor, rows: Tensor) -> N
 LARGE_WEIGHT = 2**15
 """From this size on, a lane's weight gradient is better kept as factors."""
 
+_RESHAPES: dict[Any, Callable[..., Tensor]] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
 _RULES: dict[Any, Callable[..., Tensor | None]] = {
-    Tensor.view: Tensor.reshape,
     functional.linear: Rewrite.linear,
     functional.conv2d: Rewrite.conv2d,
     functional.dropout: Rewrite.dropout,
