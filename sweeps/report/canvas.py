@@ -88,7 +88,8 @@ def sheet(titles: list[str], x: str, y: str, keys: Sequence[Key] = ()) -> tuple[
         keys = [keys[index] for index in np.linspace(0, len(keys) - 1, 16).round().astype(int)]
     texts = [_wrapped(text, 28, lines=2) for text, _ in keys]
 
-    left, bottom, across, down = 0.25, 0.25, 0.6, 0.3
+    y = _wrapped(y, int(rows * height * 15), lines=2)
+    left, bottom, across, down = 0.1 + 0.15 * len(y.splitlines()), 0.25, 0.6, 0.3
     heading = 0.12 + 0.16 * max(len(title.splitlines()) for title in titles)
     longest = max((len(line) for text in texts for line in text.splitlines()), default=0)
     right = 0.75 + 0.075 * longest if keys else 0.25
@@ -106,7 +107,7 @@ def sheet(titles: list[str], x: str, y: str, keys: Sequence[Key] = ()) -> tuple[
         panels.append(panel)
     figure.text((left + across + panels_width) / 2 / size[0], 0.1 / size[1], x, ha="center")
     middle = (bottom + down + size[1] - heading) / 2 / size[1]
-    figure.text(0.08 / size[0], middle, y, rotation="vertical", va="center")
+    figure.text(0.08 / size[0], middle, y, rotation="vertical", va="center", multialignment="center")
     if keys:
         corner = ((panels_width + 0.08) / size[0], 1 - heading / size[1])
         handles = [Line2D([], [], **properties) for _, properties in keys]
@@ -154,12 +155,14 @@ def scale(
     else:
         span = high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0
         limits = (low - 0.04 * span, high + (0.04 + headroom) * span)
-        whole = bool(np.all(data == data.round())) and span > 1
-        marks = list(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole).tick_values(*limits))
+        whole = bool(np.all(data == data.round())) and span >= 1
+        most = 4 if direction == "x" and high > 20_000 else 6
+        marks = list(MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole).tick_values(*limits))
         marks = [0 if abs(mark) < 1e-9 * span else mark for mark in marks]
         texts = [number(mark, 10) if abs(mark) < 1e6 else _power_of_ten(mark) for mark in marks]
     if ticks:
-        marks = list(ticks[:: math.ceil(len(ticks) / 8)])
+        marks = [tick for tick in ticks if limits[0] <= tick <= limits[1]]
+        marks = marks[:: 1 + len(marks) // 10]
         texts = [number(mark, 6) for mark in marks]
     shown = {mark: text for mark, text in zip(marks, texts, strict=True) if limits[0] <= mark <= limits[1]}
     for panel in panels:

@@ -145,7 +145,9 @@ def _plate(
     figure, panels = facets.sheet(rows, COUNTER_NAMES[counter], y, *keys)
     for panel, colour, line in facets.lines(rows, panels):
         x, mean, low, high = line[[counter, *_BAND]].to_numpy(float).T
-        panel.plot(x, mean, color=colour, marker="o" if len(x) == 1 else None)
+        # Where curves coincide, the shorter lies on top and a dot shows where each ends.
+        zorder = 3 - x[-1] / (1 + rows[counter].max())
+        panel.plot(x, mean, color=colour, zorder=zorder, marker="o", markersize=3, markevery=[len(x) - 1])
         if (low != high).any():
             panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     for panel, colour, line in facets.lines(extra, panels):

@@ -26,7 +26,7 @@ def listing(items: list[str], most: int = 5) -> str:
     """Such as "a, b and c", cut short if it is long. Items that hold commas are parted by semicolons."""
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    if any(", " in item for item in items):
+    if len(items) > 2 and any(", " in item for item in items):
         return "; and ".join(filter(None, ["; ".join(items[:-1]), items[-1]]))
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from fedsweep.sweeps.report.labels import labels, listing, number
+from fedsweep.sweeps.report.labels import labels, listing, number, varying
 from fedsweep.sweeps.results import Results
 
 
 def write_notes(results: Results, table: pd.DataFrame, target: float | None) -> list[str]:
     """At most one note of each kind, however many settings it is about."""
-    table = table.assign(name=labels(table, results.axes))
+    table = table.assign(name=labels(table, varying(table, results.axes) or results.axes[-1:]))
     return [
         *_incomplete(results, table),
         *_not_converged(results, table),

@@ -62,7 +62,7 @@ def write_report(results: Results, summary: Summary) -> Path:
         columns=(columns := readable(summary.table, results.axes, summary.floor)),
         rows=zip(*columns.values(), strict=True),
         notes=summary.notes,
-        fits=fits,
+        fits=fits if summary.table["local_steps"].nunique() > 1 else fits[:1],
         sections=saved,
         panels={"all": panels, "shown": min(panels, MOST_PANELS)},
     )

@@ -20,11 +20,9 @@ BANDS = 12
 SHORTEST_PHASE = 3
 """In bands."""
 TOLERANCE = 0.25
-"""How far a phase's exponent may lie from 0 or from 1."""
+"""How far a phase's exponent may lie from 0 or 1, and its largest root mean square error in log(rounds)."""
 BAND_TOLERANCE = 0.4
 """The same for each of its bands, which are noisier."""
-MISFIT = 0.35
-"""The root mean square error in log(rounds) beyond which a band follows no power of K."""
 FEWEST_LOWS = 6
 """Each curve must set this many new lows in the range. Noise alone sets about log(evaluations)."""
 _POWERS = {"rounds": 0, "steps": 1}
@@ -91,17 +89,19 @@ def _fit(name: str, local_steps: "pd.Series[int]", curves: list[pd.DataFrame], f
     log_k = np.log(local_steps.to_numpy(float))
     exponents, misfits = _power_law(log_k, np.diff(arrivals))
 
-    def exponent(first: int, last: int) -> float:
-        return float(_power_law(log_k, arrivals[:, [last]] - arrivals[:, [first]])[0][0])
+    def across(first: int, last: int) -> tuple[float, float]:
+        exponent, misfit = _power_law(log_k, arrivals[:, [last]] - arrivals[:, [first]])
+        return exponent.item(), misfit.item()
 
     phases, first = [], 0
     for follows, bands in groupby(_kinds(exponents, misfits)):
         last = first + len(list(bands))
-        phase = Phase(follows, levels[first], levels[last], exponent(first, last))
-        if follows and last - first >= SHORTEST_PHASE and abs(phase.exponent - _POWERS[follows]) <= TOLERANCE:
-            phases.append(phase)
+        exponent, misfit = across(first, last)
+        holds = follows and abs(exponent - _POWERS[follows]) <= TOLERANCE and misfit <= TOLERANCE
+        if holds and last - first >= SHORTEST_PHASE:
+            phases.append(Phase(follows, levels[first], levels[last], exponent))
         first = last
-    verdict = _verdict(phases, levels, exponent(0, BANDS), floor)
+    verdict = _verdict(phases, levels, across(0, BANDS)[0], floor)
     return Fit(name, settings, verdict, phases, levels, exponents)
 
 
@@ -117,7 +117,7 @@ def _kinds(exponents: Array, misfits: Array) -> list[str]:
     smooth = pd.DataFrame({"exponent": exponents, "misfit": misfits})
     smooth = smooth.rolling(3, center=True).median().fillna(smooth)
     near = [
-        (abs(smooth["exponent"] - power) <= BAND_TOLERANCE) & (smooth["misfit"] <= MISFIT)
+        (abs(smooth["exponent"] - power) <= BAND_TOLERANCE) & (smooth["misfit"] <= BAND_TOLERANCE)
         for power in _POWERS.values()
     ]
     return [str(kind) for kind in np.select(near, list(_POWERS), "")]

@@ -17,6 +17,7 @@ from fedsweep.sweeps.results import Results
 
 _K = "local steps per round, K"
 _SHADES = {"rounds": "#fbe3c4", "steps": "#cfe5f5"}
+_RATIOS = [factor * 10.0**power for power in range(-3, 6) for factor in (1, 2, 5)]
 _MOST_LABELS = 10
 
 
@@ -73,7 +74,8 @@ def local_steps_figures(results: Results, summary: Summary) -> Iterator[Plate]:
         for panel in panels.values() if ideal else ():
             panel.plot(local_steps, ideal, zorder=1.8, **DASHES)
         scale(panels.values(), "x", local_steps, log=True, ticks=local_steps)
-        scale(panels.values(), "y", [*rows[column], *ideal], log=True, ticks=[round(y, 1) for y in ideal])
+        heights = [*rows[column], *ideal]
+        scale(panels.values(), "y", heights, log=True, ticks=_RATIOS if ideal else None)
         return Plate(name, caption, figure)
 
     if table["speedup"].notna().any():
@@ -141,7 +143,8 @@ def phase_figures(results: Results, summary: Summary, fits: list[Fit]) -> Iterat
 
 def holdings_figure(results: Results) -> Iterator[Plate]:
     holdings = results.holdings
-    if holdings.empty:
+    # An analytic problem has one function a node, and nothing to show.
+    if not (holdings["samples"] > 1).any():
         return
     names = pd.Series(holdings["label"].astype(str).unique())
     order = pd.DataFrame({"number": pd.to_numeric(names, errors="coerce"), "name": names})
