@@ -86,7 +86,7 @@ def sheet(titles: list[str], x: str, y: str, keys: Sequence[Key] = ()) -> tuple[
     titles = [_wrapped(title, int(width * 14), lines=3) for title in titles]
     if len(keys) > 16:
         keys = [keys[index] for index in np.linspace(0, len(keys) - 1, 16).round().astype(int)]
-    texts = [_wrapped(text, 28, lines=2) for text, _ in keys]
+    texts = [_wrapped(text, 40, lines=2) for text, _ in keys]
 
     y = _wrapped(y, int(rows * height * 15), lines=2)
     left, bottom, across, down = 0.1 + 0.15 * len(y.splitlines()), 0.25, 0.6, 0.3
