@@ -24,7 +24,7 @@ from fedsweep.trainables.errors import require
 
 HOST = "127.0.0.1"
 LOG = "ui.log"
-# The job runner is several more processes for features that a sweep never uses, and the catalog is a download.
+# A sweep has no use for the gateway or for the job runner's many processes, and the catalog is a download.
 QUIET = {
     **NO_TELEMETRY,
     "MLFLOW_ENABLE_AI_GATEWAY": "false",

@@ -129,7 +129,7 @@ def test_a_setting_has_its_best_stepsize_its_mean_curve_and_the_report(uri, tmp_
 
 def test_both_writers_give_the_same_content_through_a_sweeps_life(uri, tmp_path):
     def mishaps(run):
-        return {(1, 0.1, 0): ("diverged", 4), (2, 0.05, 1): ("failed", 3)}.get(
+        return {(1, 0.1, 0): ("diverged", 4), (2, 0.05, 1): ("failed", 6)}.get(
             (run.local_steps, run.stepsize, run.seed)
         )
 

@@ -96,6 +96,6 @@ def _row(name: str, hparams: dict[str, object], born: int) -> Summary:
 
 
 def _file_name(label: str) -> str:
-    """The label itself where any file system takes it, else as much as is safe, and a hash to keep it apart."""
+    """The label where any file system takes it, else as much as is safe and a hash to keep it apart."""
     safe = re.sub(r"[^\w=.,+()\- ]", "_", label).encode()[:120].decode(errors="ignore")
     return label if safe == label else f"{safe}~{hashlib.sha256(label.encode()).hexdigest()[:6]}"

@@ -104,7 +104,7 @@ def parents(sweep: Sweep, closing: bool) -> Iterator[Wanted]:
     rows: dict[tuple[object, ...], dict[Any, Any]] = {
         tuple(row[axis] for axis in results.axes): row for row in table.to_dict("records")
     }
-    numeric = [name for name in table.select_dtypes("number") if name not in results.axes]
+    numeric = [str(name) for name in table.select_dtypes("number") if name not in results.axes]
     figures = numeric if sweep.ended else BEST
     tags = {
         "kind": "setting",

@@ -25,7 +25,8 @@ from fedsweep.sweeps.mirrors.content import Change, Stored
 RUNS_PER_TRANSACTION = 500
 """Few enough that MLflow's UI and other sweeps wait for the database for under a second."""
 NEW_RUN = {"user_id": "unknown", "source_type": "UNKNOWN", "lifecycle_stage": "active"}
-# Points go as plain tuples, which is several times faster. SQLite binds NaN as NULL; MLflow stores it as a flagged 0.
+# Points are nearly all of the rows, so they bypass SQLAlchemy's work on each.
+# SQLite binds NaN as NULL, and MLflow stores it as a flagged 0.
 INSERT_POINT = """
     INSERT INTO metrics (key, timestamp, step, run_uuid, value, is_nan)
     VALUES (?1, ?2, ?3, ?4, coalesce(?5, 0), ?5 IS NULL)
@@ -65,7 +66,7 @@ class ClientWriter:
     def _write(self, change: Change) -> str:
         run_id, tags, now = change.id, change.tags, get_current_time_millis()
         if not run_id:
-            # The tags go in with the run, or a kill right after this call would leave a run that nobody finds.
+            # The tags go in with the run, or a kill after this call would leave a run that nobody finds.
             run = self.client.create_run(self.experiment.experiment_id, now, tags, change.name)
             run_id, tags = run.info.run_id, {}
             self.progress()
@@ -152,9 +153,11 @@ class SqliteWriter:
                 latest.append({"run_uuid": run, "key": key, "timestamp": now} | last)
         with self.engine.begin() as database:
             database.exec_driver_sql("PRAGMA cache_size = -65536")
-            tables = SqlRun, SqlRun, SqlParam, SqlTag, SqlLatestMetric
-            for table, rows in zip(tables, (new, old, params, tags, latest), strict=True):
-                _upsert(database, table, rows)
+            _upsert(database, SqlRun, new)
+            _upsert(database, SqlRun, old)
+            _upsert(database, SqlParam, params)
+            _upsert(database, SqlTag, tags)
+            _upsert(database, SqlLatestMetric, latest)
             if points:
                 database.exec_driver_sql(INSERT_POINT, points)
 
@@ -169,7 +172,7 @@ def _upsert(database: sql.Connection, table: Any, rows: list[dict[str, Any]]) ->
 def create_database(file: Path) -> None:
     """Makes MLflow's tables, unless they exist.
 
-    MLflow makes them in place, unlocked and in many transactions, so a second sweep or a kill would ruin them.
+    MLflow makes them in place, unlocked and in many transactions, which a second sweep or a kill would ruin.
     """
     if file.exists() and file.stat().st_size:
         return
