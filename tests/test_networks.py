@@ -135,6 +135,12 @@ def listed():
     return module
 
 
+def listed_buffer():
+    module = around(lambda m, h: h * m.kept[0], gain=lambda: torch.randn(6, dtype=torch.float64))()
+    module.kept = [module.gain]
+    return module
+
+
 def recurrent():
     layers = {"embed": nn.Embedding(CLASSES, 4, sparse=True), "lstm": nn.LSTM(4, 5, 2, batch_first=True)}
     return Custom(lambda m, x: m.last(m.lstm(m.embed(x))[0]), **layers, last=nn.Linear(5, CLASSES))
@@ -204,6 +210,7 @@ KINDS = {
     "reused": (around(lambda m, h: m.first(h.tanh())), ROW, True, True, False),
     "weight as input": (around(lambda m, h: h @ m.first(m.first.weight)), ROW, True, True, False),
     "weight in a list": (listed, ROW, False, True, False),
+    "buffer in a list": (listed_buffer, ROW, False, True, False),
     "lazy": (lambda: nn.Sequential(nn.LazyLinear(CLASSES)), ROW, True, True, False),
     "control flow": (around(lambda m, h: h.sin() if h.sum() > 0 else m.first(h)), ROW, False, False, False),
     "own backward": (around(lambda m, h: Reverse.apply(h)), ROW, False, False, False),
@@ -233,7 +240,7 @@ KINDS = {
     ),
     "groups and batch norm": (
         convolutions(
-            lambda m, x: m.norm(m.conv(x)), conv=conv(2, 12, 3, 2, 1, groups=2), norm=partial(nn.BatchNorm2d, 12)
+            lambda m, x: m.norm(m.a(x)), a=conv(2, 12, 3, 2, 1, groups=2), norm=partial(nn.BatchNorm2d, 12)
         ),
         *(TINY, True, False, False),
     ),
@@ -420,6 +427,14 @@ def test_bfloat16_is_near_float32(kind, lanes):
     assert 1e-4 < (rough - exact).norm() / exact.norm() < 0.3
 
 
+def test_a_squeezed_output_fits_a_batch_of_one():
+    def make():
+        return Custom(lambda m, x: m.last(x).squeeze(), last=nn.Linear(6, CLASSES))
+
+    squeezed, plain = network(make, ROW), network(partial(nn.Linear, 6, CLASSES), ROW)
+    assert_close(gradient(squeezed, draw(1, 2, 1)), gradient(plain, draw(1, 2, 1)))
+
+
 def test_taps_are_kept_where_idle_weights_move():
     make, shape, *_ = KINDS["dead taps"]
     problem = network(make, shape, cut_idle=False)
@@ -547,7 +562,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.mark.gpu
 @needs_cuda
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"buffer in a list"}))  # `to` leaves that one behind.
 def test_a_gpu_trains_as_plain_autograd_does(kind):
     make, shape, *_ = KINDS[kind]
     assert_trains_as_plain(network(make, shape, device="cuda"), make, steps=WARM_UP + 2, tolerance=1e-7)

@@ -128,7 +128,7 @@ def _unrolled(x: Tensor, kernel: Tensor, window: Window, meets: Tensor) -> Tenso
     matrix = _mix(meets.mT.flatten(0, 1), kernel.movedim(-3, -1))
     rows = x.movedim(-3, -1).flatten(-3)
     y: Tensor = Linear.apply(rows, matrix.view(*kernel.shape[:-4], -1, rows.shape[-1]), None, None)
-    return y.unflatten(-1, (-1, *window.output)).movedim(-3, -1).contiguous().movedim(-1, -3)
+    return y.view(*y.shape[:-1], -1, *window.output).movedim(-3, -1).contiguous().movedim(-1, -3)
 
 
 def suits_product(x: Tensor, window: Window) -> bool:

@@ -32,13 +32,15 @@ class Slot:
 
     def view(self, vectors: Tensor) -> Tensor:
         """[..., size] -> [..., *shape]"""
-        shape, strides = vectors.shape[:-1] + self.shape, vectors.stride()[:-1] + self.strides
+        shape, strides = self.shape, self.strides
+        if vectors.ndim == 2:
+            shape, strides = (vectors.shape[0], *shape), (vectors.stride(0), *strides)
         return vectors.as_strided(shape, strides, self.offset + vectors.storage_offset())
 
     def matrix(self, vectors: Tensor) -> Tensor:
         """[..., size] -> [..., out, the rest as it lies]"""
         size = math.prod(self.shape)
-        return vectors.narrow(-1, self.offset, size).unflatten(-1, (self.shape[0], -1))
+        return vectors.narrow(-1, self.offset, size).view(*vectors.shape[:-1], self.shape[0], -1)
 
     def read(self, vectors: Tensor) -> Tensor:
         """`view`, or a rounded copy where the module wants whole numbers."""

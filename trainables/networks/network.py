@@ -49,12 +49,8 @@ class Network(Problem):
     ) -> None:
         """`batch_size` is a hint for `lanes`. `cut_idle` says that a weight without gradient never moves."""
         require(dtype == torch.float32 or not bfloat16, "bfloat16: it needs dtype float32. Drop one of them.")
-        self.dtype, self.device, self._make_module, self._data = (
-            dtype,
-            torch.device(device),
-            make_module,
-            data,
-        )
+        self.dtype, self.device, self._bfloat16 = dtype, torch.device(device), bfloat16
+        self._make_module, self._data = make_module, data
         self._rows, self._inputs, target = _varied_samples(data, dtype)
         module = self._build(0)
         self._first = {name: buffer.clone() for name, buffer in module.named_buffers(remove_duplicate=False)}
@@ -69,7 +65,6 @@ class Network(Problem):
         self._layout = layout = Layout(module, self._first, probe, cut_idle, dtype)
         self._require_constants(self._first)
         self._passes = Passes(module, layout, probe, objective)
-        self._bfloat16 = bfloat16
         self._train = Resident(data, dtype, self.device)
         self._sizes = Sizes(probe, layout, self.device)
         self._additive = probe.separable and isinstance(loss, Loss)
@@ -92,7 +87,7 @@ class Network(Problem):
             if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
                 module.eval()(self._inputs.clone())
         weights = list(module.parameters())
-        layers = module if isinstance(module, nn.Sequential) else []
+        layers = list(module) if isinstance(module, nn.Sequential) else []
         entry = next((layer for layer in layers if not isinstance(layer, nn.Flatten)), None)
         require(
             self._inputs.is_floating_point() or type(entry) not in (nn.Linear, nn.Conv2d),
@@ -138,23 +133,22 @@ class Network(Problem):
         """Whether the module runs under vmap, and there does what it does alone."""
         if self._probe.draws:
             return False
-        x, buffers = self.initial(0)
-        noise = torch.randn(len(x), dtype=x.dtype, generator=torch.Generator().manual_seed(0))
-        x = torch.stack([x, x + 0.01 * noise.to(self.device)])
+        x, buffers = (torch.stack(pair) for pair in zip(self.initial(0), self.initial(1), strict=True))
+        # Weights that begin at zero would hide an error.
+        x += 0.01 * torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x)
         rows, key = self._rows.expand(2, -1).to(self.device), torch.arange(2, device=self.device)
+        passes, take = self._passes, self._train.take
 
         def results(part: Part, bfloat16: bool = False) -> list[Tensor]:
-            own, out = buffers.repeat(2, 1)[part], torch.zeros_like(x[part])
-            pieces = self._passes.gradient(
-                x[part], own, *self._train.take(rows[part]), 1, key[part], bfloat16
-            )
+            own, out = buffers[part].clone(), torch.zeros_like(x[part])
+            pieces = passes.gradient(x[part], own, *take(rows[part]), 1, key[part], bfloat16)
             pieces.add_to(out, out.new_ones(out.shape[:-1]))
             found = [slot.view(out) for slot in self._layout.weights] + [own]
             if isinstance(self._objective.loss, Loss):
-                found.append(self._passes.measure(x[part], own, *self._train.take(rows[part]), key[part])[0])
+                found.append(passes.measure(x[part], own, *take(rows[part]), key[part])[0])
             return found
 
-        alone = results(1)
+        alone = [torch.stack(pair) for pair in zip(results(0), results(1), strict=True)]
         try:
             stacked = results(slice(2))
             if self._bfloat16:
@@ -162,9 +156,8 @@ class Network(Problem):
         except Exception:  # vmap refuses in many ways, and the module has just run without it.
             return False
         # A tensor that the stack missed is wholly wrong, whereas rounding can at most flip a few ReLUs.
-        noise_floor = 1e-5 * sum(one.norm() for one in alone[: len(self._layout.weights)])
-        pairs = zip(stacked, alone, strict=True)
-        return all((both[1] - one).norm() <= 0.05 * one.norm() + noise_floor for both, one in pairs)
+        floor = 1e-5 * sum(each.norm() for each in alone[: len(self._layout.weights)])
+        return all((a - b).norm() <= 0.05 * b.norm() + floor for a, b in zip(stacked, alone, strict=True))
 
     def _keys(self, *coordinates: np.ndarray | int) -> Tensor:
         """Seeding takes them on the host, and dropout on the device."""
@@ -185,17 +178,13 @@ class Network(Problem):
         models, state, rows = as_lanes(x), as_lanes(buffers), as_lanes(rows.expand(*x.shape[:2], -1))
         parts = Parts()
         for part in split(len(models), self._most_lanes(chunk)):
-            model, total = models[part], None
+            model, own, total = models[part], state[part], None
             for start in range(0, samples, chunk):
                 some = slice(start, start + chunk)
-                pieces = self._passes.gradient(
-                    model,
-                    state[part],
-                    *self._train.take(rows[part, some]),
-                    1 / samples if shares is None else shares[some],
-                    None if key is None else key[part] + (start << 20),
-                    self._bfloat16,
-                )
+                inputs, target = self._train.take(rows[part, some])
+                share = 1 / samples if shares is None else shares[some]
+                own_key = None if key is None else key[part] + (start << 20)  # Each chunk has its own masks.
+                pieces = self._passes.gradient(model, own, inputs, target, share, own_key, self._bfloat16)
                 if chunk < samples:  # Factors grow with the samples, and their sum does not.
                     total = model.new_zeros(model.shape) if total is None else total
                     pieces.add_to(total, model.new_ones(model.shape[:-1]))

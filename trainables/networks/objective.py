@@ -20,13 +20,17 @@ def _describe(value: Any) -> str:
     return f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
 
 
+def _places(loss: Loss, target: Tensor) -> torch.Size:
+    """The output's shape but for its last axis."""
+    return target.shape[:-1] if loss.task == "values" else target.shape
+
+
 class Objective:
     """Outputs and targets are [..., sample, *], where [...] is the lane axis of a stack."""
 
     def __init__(self, loss: Loss | UserLoss, data: Data, dtype: torch.dtype) -> None:
         self.loss = copy.deepcopy(loss).to(dtype) if isinstance(loss, nn.Module) else loss
         self.data, self.dtype = data, dtype
-        self._lacks_axis = False
 
     def check(self, output: Any, target: Tensor) -> None:
         """Refuses an output that does not fit."""
@@ -41,19 +45,20 @@ class Objective:
             )
             return
         outputs = self.loss.outputs(self.data)
-        wanted = [*(target.shape[:-1] if self.loss.task == "values" else target.shape), outputs]
+        wanted = [*_places(self.loss, target), outputs]
         shape = list(output.shape) if isinstance(output, Tensor) else []
-        self._lacks_axis = outputs == 1 and shape == wanted[:-1]
+        lacks_axis = outputs == 1 and shape == wanted[:-1]
         spare_classes = isinstance(self.loss, CrossEntropy) and shape[:-1] == wanted[:-1] and shape > wanted
         require(
-            shape == wanted or self._lacks_axis or spare_classes,
+            shape == wanted or lacks_axis or spare_classes,
             f"model: for {len(target)} samples it returned {_describe(output)}, and this loss and data need "
             f"the shape {wanted}. Change its last layer, or the loss.",
         )
         require(output.requires_grad, "model: its output depends on no trainable parameter.")
 
-    def _fitted(self, output: Tensor) -> Tensor:
-        return (output.unsqueeze(-1) if self._lacks_axis else output).to(self.dtype)
+    def _fitted(self, loss: Loss, output: Tensor, target: Tensor) -> Tensor:
+        """With any axis of length 1 that the module squeezed away."""
+        return output.reshape(*_places(loss, target), -1).to(self.dtype)
 
     def inside(self, output: Any, target: Tensor) -> Tensor:
         """The part that sees one lane at a time, as the module does."""
@@ -66,17 +71,16 @@ class Objective:
         """The loss's derivative in `inside`, in every lane. `axis` is the samples'."""
         if not isinstance(self.loss, Loss):
             return torch.ones_like(inside)
-        slope = self.loss.slope(self._fitted(inside.detach()).clone(), target)
+        slope = self.loss.slope(self._fitted(self.loss, inside.detach(), target).clone(), target)
         if isinstance(shares, Tensor):
             shares = shares.view(-1, *[1] * (slope.ndim - axis - 1))
         places = slope.shape[axis + 1 : -1].numel()
-        slope.mul_(shares if places == 1 else shares / places)
-        return slope.squeeze(-1) if self._lacks_axis else slope
+        return slope.mul_(shares if places == 1 else shares / places).reshape(inside.shape)
 
     def measure(self, output: Any, target: Tensor, axis: int) -> Measures:
         """[..., sample]. The user's loss takes one lane."""
         if isinstance(self.loss, Loss):
-            output = self._fitted(output)
+            output = self._fitted(self.loss, output, target)
             losses, correct = self.loss.values(output, target), self.loss.correct(output, target)
         else:
             losses = self.inside(output, target).to(self.dtype).reshape(1).expand(len(target))

@@ -20,6 +20,8 @@ from .probe import Probe
 from .rewrite import LARGE_WEIGHT, Rewrite
 from .stacks import Factors, Pieces
 
+_AS_IS = nullcontext()
+
 
 class Passes:
     def __init__(self, module: nn.Module, layout: Layout, probe: Probe, objective: Objective) -> None:
@@ -57,22 +59,8 @@ class Passes:
                 gradients = [slot.tensor.grad for slot in slots]
                 for slot in slots:
                     slot.tensor.grad = None
-        dense = [
-            (s, g.to_dense() if g.is_sparse else g)
-            for s, g in zip(slots, gradients, strict=True)
-            if g is not None
-        ]
-        if not factors:
-            return Pieces(dense, factors)
-        # Where a layer's input is itself a weight, it may change before the factors are multiplied.
-        shared = {x.untyped_storage().data_ptr(), buffers.untyped_storage().data_ptr()}
-        return Pieces(
-            dense,
-            [
-                (slot, slopes, rows.clone() if rows.untyped_storage().data_ptr() in shared else rows)
-                for slot, slopes, rows in factors
-            ],
-        )
+        dense = [(slot, g.to_dense()) for slot, g in zip(slots, gradients, strict=True) if g is not None]
+        return Pieces(dense, [(slot, slopes, _own(rows, x, buffers)) for slot, slopes, rows in factors])
 
     def measure(self, x: Tensor, buffers: Tensor, inputs: Tensor, target: Tensor, keys: Tensor) -> Measures:
         """In eval mode and at full precision."""
@@ -102,7 +90,8 @@ class Passes:
         bfloat16: bool = False,
     ) -> tuple[Any, list[Factors]]:
         """The module's own tensors become views of the vectors, so every reference to them stays true."""
-        if x.data_ptr() != self._bound or self.probe.opaque or not x.is_cpu:  # cuDNN's RNNs move theirs.
+        # Opaque modules, and RNNs on a GPU, may have pointed their weights elsewhere.
+        if x.data_ptr() != self._bound or self.probe.opaque or not x.is_cpu:
             for slot in self.layout.weights:
                 slot.tensor.data = slot.view(x)
             self._bound = x.data_ptr()
@@ -159,12 +148,15 @@ class Passes:
         return seeded(int(key), device, self.probe.draws_in_python)
 
 
-_AS_IS = nullcontext()
+def _own(rows: Tensor, *vectors: Tensor) -> Tensor:
+    """Where a layer's input is itself a weight, it may change before the factors are multiplied."""
+    memory = rows.untyped_storage().data_ptr()
+    return rows.clone() if any(memory == each.untyped_storage().data_ptr() for each in vectors) else rows
 
 
 def _backward(output: Tensor, slope: Tensor, leaves: list[Tensor]) -> list[Tensor | None]:
     """autograd.grad, or without leaves autograd.backward. Given a slope, both would import SymPy."""
-    run: Any = torch.autograd.Variable._execution_engine.run_backward  # type: ignore[attr-defined]
+    run: Any = torch.autograd.Variable._execution_engine.run_backward
     options = {"allow_unreachable": True, "accumulate_grad": not leaves}
     return list(run((output,), (slope,), False, False, tuple(leaves), **options) or ())
 
@@ -178,13 +170,14 @@ def _install(slots: list[Slot], tensors: list[Tensor]) -> None:
 @contextmanager
 def _vmap(lanes: int) -> Iterator[int]:
     """torch.vmap without its wrapping of arguments, which costs more than a small model's step."""
-    functorch._set_vmap_fallback_warning_enabled(False)  # A call without a rule is looped over, exactly.
+    warn = functorch._set_vmap_fallback_warning_enabled  # type: ignore[attr-defined]
+    warn(False)  # A call without a rule is looped over, exactly.
     level = functorch._vmap_increment_nesting(lanes, "error")
     try:
         yield level
     finally:
         functorch._vmap_decrement_nesting()
-        functorch._set_vmap_fallback_warning_enabled(True)
+        warn(True)
 
 
 @contextmanager

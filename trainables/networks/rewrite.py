@@ -39,7 +39,7 @@ def _side_by_side(x: Tensor) -> Tensor:
 
 
 def _apart(y: Tensor, lanes: int) -> Tensor:
-    return y.unflatten(1, (lanes, -1)).transpose(0, 1)
+    return torch.unflatten(y, 1, (lanes, -1)).transpose(0, 1)
 
 
 class Rewrite(TorchFunctionMode):

@@ -43,14 +43,15 @@ class Pieces:
 
     def add_to(self, out: Tensor, scale: Tensor) -> None:
         """out [..., weight] += scale [...] * gradient"""
-        scales = [scale]
-        for slot, gradient in self.dense:
-            while len(scales) <= len(slot.shape):
-                scales.append(scales[-1].unsqueeze(-1))
-            slot.view(out).addcmul_(gradient, scales[len(slot.shape)])
-        scale = scale[..., None, None]
+        if self.dense:
+            views, gradients = [slot.view(out) for slot, _ in self.dense], [each for _, each in self.dense]
+            if out.ndim == 1 and out.is_cpu:
+                torch._foreach_add_(views, gradients, alpha=float(scale))
+            else:
+                scales = [scale.view(scale.shape + (1,) * len(slot.shape)) for slot, _ in self.dense]
+                torch._foreach_addcmul_(views, gradients, scales)
         for slot, slopes, rows in self.factors:
-            accumulate(slot.matrix(out), slopes, rows, scale)
+            accumulate(slot.matrix(out), slopes, rows, scale[..., None, None])
 
 
 class Parts(list[tuple[Part, Pieces]]):
