@@ -91,7 +91,8 @@ def _memory(pid: int) -> Counter[str]:
 def family(pid: int) -> list[psutil.Process]:
     """A process and its descendants, whatever their Unix session."""
     with suppress(psutil.NoSuchProcess):
-        return [process := psutil.Process(pid), *process.children(recursive=True)]
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
     return []
 
 

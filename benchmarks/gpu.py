@@ -45,12 +45,12 @@ def speeds(
         itertools.count(),
         [(STEPSIZE, seed) for seed in range(seeds)],
     )
-    rounds = {
+    rounds: dict[str, Callable[[], int]] = {
         "plain loop": lambda: plain_round(loop, next(count)),
         "fedsweep": partial(play, work.training(runs, device=device)),
         "fedsweep, bfloat16": partial(play, work.training(runs, device=device, bfloat16=True)),
     }
-    for round in [*rounds.values()] * (CHECKED_ROUNDS - 1) if device.type == "cuda" else []:
+    for round in [*rounds.values()] * CHECKED_ROUNDS:
         round()
     return median_rates({name: partial(finished, round) for name, round in rounds.items()}, repeats, seconds)
 

@@ -7,6 +7,7 @@ Every tool has all cores. A peer is tried in each layout, and repeated in its fa
 
 A rate is that of the median round after warming up, without start-up and evaluation, summed over what runs
 side by side. But fedsweep's `perceptron` is the whole command, with Ray, MLflow and the report.
+Progress goes to standard error, and the table to standard output.
 """
 
 import json
@@ -140,6 +141,7 @@ def time_fedsweep(case: str, seconds: float) -> float:
                     runs[file] = sum(
                         trial["stepsize"] <= each <= trial["last_stepsize"] for each in stepsizes
                     )
+    note(f"{case}: {len(marks)} trials side by side, with {sum(runs.values())} runs")
     return sum(runs[file] * rounds_per_second(marks[file]) for file in marks) * work.nodes * work.local_steps
 
 
@@ -182,7 +184,7 @@ def main() -> None:
     if chosen.set_up:
         return
     show_hardware(*(REQUIREMENTS[peer] for peer in peers))
-    rows = [row for case in chosen.pieces for row in compare(case, entrants, chosen.repeats, chosen.seconds)]
+    rows = (row for case in chosen.pieces for row in compare(case, entrants, chosen.repeats, chosen.seconds))
     show_table(["case", "tool", "node-steps/s", "range", "fedsweep / tool"], rows)
 
 
