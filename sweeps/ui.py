@@ -71,12 +71,12 @@ def serve(folder: Path, console: Console) -> None:
     with ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
             stack.callback(signal.signal, number, signal.signal(number, _exit))
-        board = ["tensorboard.main", "--logdir", str(folder / "tensorboard")]
-        servers = [stack.enter_context(running("TensorBoard", board, port + 1, log))]
         uri = _source(folder)
         local = scheme(uri) not in SERVERS
         if why := _catch_up(folder, uri if local else None, log):
             say(f"The dashboards are behind the folder: {why}")
+        board = ["tensorboard.main", "--logdir", str(folder / "tensorboard")]
+        servers = [stack.enter_context(running("TensorBoard", board, port + 1, log))]
         if local:
             command = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1"]
             servers.append(stack.enter_context(running("MLflow", command, port, log)))

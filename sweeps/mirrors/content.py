@@ -117,7 +117,7 @@ def parents(sweep: Sweep, closing: bool) -> Iterator[Wanted]:
             row = rows[tuple(setting.axes.values())]
             metrics = _best_curves(sweep, setting, row) | {name: _figure(row[name]) for name in figures}
         status = next((worst for worst in ("unfinished", "failed") if worst in statuses), "finished")
-        name = " ".join(setting.labels)[-200:]
+        name = _name(setting.labels)
         # The UI sorts params as text, which puts K=10 before K=2.
         own = tags | {"order": f"{place:05}"}
         yield Wanted(f"setting {setting.key}", name, _status(status, closing), _params(setting), own, metrics)
@@ -136,12 +136,17 @@ def children(sweep: Sweep, parent_ids: list[str], closing: bool) -> Iterator[Wan
                     del own["stepsize"]
                 yield Wanted(
                     key=f"run {run.key}",
-                    name=" ".join([*labels, *(f"{name}={value}" for name, value in own.items())])[-240:],
+                    name=_name([*labels, *(f"{name}={value}" for name, value in own.items())]),
                     status=_status(run.status, closing),
                     params=params | own,
                     tags={"kind": "run", "status": run.status, MLFLOW_PARENT_RUN_ID: parent},
                     metrics=_series(sweep.metrics, run.curve),
                 )
+
+
+def _name(labels: list[str]) -> str:
+    """The UI's list has room for about 20 characters, and an algorithm's name speaks for itself."""
+    return " ".join(labels).removeprefix("algorithm=")[-240:]
 
 
 def _status(status: str, closing: bool) -> str:

@@ -14,7 +14,7 @@ def view_tags(sweep: Sweep) -> dict[str, str]:
     def lines(suffix: str) -> list[dict[str, Any]]:
         return [
             {"type": "LINE", "metricKey": name + suffix, "xAxisKey": "step", "displayPoints": False}
-            | {"scaleType": "linear" if "accuracy" in name else scale}
+            | {"lineSmoothness": 0, "scaleType": "linear" if "accuracy" in name else scale}
             for name in sweep.metrics
         ]
 
