@@ -1,6 +1,7 @@
 """Stepsize sweeps for Local SGD and federated averaging. Names load on first use, to keep start-up quick."""
 
 from importlib import import_module
+from pkgutil import extend_path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -8,6 +9,8 @@ if TYPE_CHECKING:
     from fedsweep.trainables.algorithms.local_sgd import Local, LocalSGD
     from fedsweep.trainables.errors import InputError
 
+# In a checkout this folder lacks the subpackages, and must not hide those of an installed copy.
+__path__ = extend_path(__path__, __name__)
 __all__ = ["InputError", "Local", "LocalSGD", "Outcome", "load", "run"]
 
 

@@ -1,11 +1,12 @@
 """The node actor as Ray sees it. torch is imported on first use, so that drivers can import this module."""
 
-import traceback
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import ray
+
+from fedsweep.trainables.errors import user_traceback
 
 if TYPE_CHECKING:
     from fedsweep.orchestrator.member import Member
@@ -56,4 +57,4 @@ class NodeActor:
         except PeerLostError as error:
             return Mishap("lost", str(error))
         except (Exception, SystemExit) as error:
-            return Mishap("memory" if is_out_of_memory(error) else "error", traceback.format_exc())
+            return Mishap("memory" if is_out_of_memory(error) else "error", user_traceback(error))

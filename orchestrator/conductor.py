@@ -53,6 +53,7 @@ def end_with_parent(parent: int, private: Path) -> None:
 def main() -> None:
     descriptor, parent, private = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     os.set_inheritable(descriptor, False)
+    sys.modules["torch"] = None  # type: ignore[assignment]  # Tune's TensorBoard writer would load it idly.
     watch = threading.Thread(target=end_with_parent, args=(parent, private), daemon=True)
     watch.start()
     with Connection(descriptor) as link:

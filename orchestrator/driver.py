@@ -11,6 +11,7 @@ from ray import tune
 from fedsweep.orchestrator import checkpoint
 from fedsweep.orchestrator.actor import Mishap
 from fedsweep.orchestrator.crew import Crew, Waiting
+from fedsweep.orchestrator.hosts import this_host
 from fedsweep.orchestrator.job import Job, Trial
 
 SPAN_SECONDS = 2.0
@@ -20,6 +21,13 @@ RETRIES = 3
 
 class Driver(tune.Trainable):
     """Its state is the trial's checkpoint in the results folder, so Tune has none to save or restore."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        """The trial's placement group: the driver, which needs no CPU, and then each node actor."""
+        shape = config["setting"]["trial"]
+        actor = {"CPU": shape["cpus"], "GPU": shape["gpus"], "memory": shape["memory"]}
+        return tune.PlacementGroupFactory([{this_host(): 0.0001}, *[actor] * shape["actors"]])
 
     def setup(self, config: dict[str, Any], job: Job, inputs: list[Any]) -> None:  # type: ignore[override]
         self.job, self.inputs = job, inputs

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,7 @@ def unsized(config: Mapping[str, Any]) -> int:
     return sum(kind.get("min_workers", 0) for kind in kinds if not _is_sized(kind))
 
 
+@cache
 def this_host() -> str:
     """A resource that only this host has. Drivers reserve it, since the results folder is here."""
     here = ray.get_runtime_context().get_node_id()

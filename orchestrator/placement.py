@@ -83,8 +83,15 @@ class Workload:
 
 
 class Placement:
-    def __init__(self, hosts: Sequence[Host], request: Request, workloads: Mapping[str, Workload]) -> None:
-        self.request, self.workloads = request, workloads
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        request: Request,
+        workloads: Mapping[str, Workload],
+        gpu_memory: float = math.inf,
+    ) -> None:
+        """Ray does not know a GPU's memory, so `gpu_memory` is that of this host's, if it has one."""
+        self.request, self.workloads, self.gpu_memory = request, workloads, gpu_memory
         gpus = sum(host.gpus for host in hosts)
         require(
             gpus or not request.gpus_per_actor, "placement.gpus_per_actor: Ray sees no GPU. Remove the key."
@@ -127,13 +134,23 @@ class Placement:
         for split in splits:
             shapes = self._shapes(trials, split)
             at_once = min(self.capacity(shape) // shape.actors for shape in set(shapes))
-            if at_once:
+            states = (
+                self.workloads[key].state_bytes(len(runs), shape.actors) / shape.gpus
+                for (key, runs), shape in zip(trials, shapes, strict=True)
+                if shape.gpus
+            )
+            if at_once and (crowded := max(states, default=0)) < 0.8 * self.gpu_memory:
                 times = [
                     self.seconds(*trial, shape.actors) for trial, shape in zip(trials, shapes, strict=True)
                 ]
                 time = makespan(times, min(at_once, max(1, self.slots // split)))
                 if best is None or time < 0.9 * best[0]:
                     best = time, shapes
+        if best is None and at_once:
+            raise InputError(
+                f"A trial's state can never fit the GPUs: it needs {crowded / 2**30:,.1f} GiB of each, "
+                f"and they have {self.gpu_memory / 2**30:,.1f}. Use fewer nodes or seeds, or a smaller model."
+            )
         if best is None:
             raise InputError(self._why_not(max(shapes, key=lambda shape: shape.actors * shape.memory)))
         return best[1]
@@ -151,7 +168,7 @@ class Placement:
         return [shapes[actors] for actors in counts]
 
     def _share(self, actors: int, spare_cpus: int) -> tuple[float, float]:
-        """One actor's (CPUs, GPUs). Where actors outnumber devices, k of them share each: 1/k always packs."""
+        """One actor's (CPUs, GPUs). Where actors outnumber devices, each gets 1/k, which always packs."""
         if not self.gpu:
             threads = max(1, min(spare_cpus, *(host.cpus for host in self.hosts)))
             return (threads if actors <= self.cpus else _floor(1 / math.ceil(actors / self.cpus))), 0
@@ -166,7 +183,8 @@ class Placement:
         if self.gpu and self.request.gpus_per_actor and shape.actors > self.slots:
             return (
                 f"placement: a trial's {shape.actors} actors of {shape.gpus:g} GPU each can never fit on "
-                f"{sum(host.gpus for host in self.hosts)} GPUs. Lower gpus_per_actor or raise nodes_per_actor."
+                f"{sum(host.gpus for host in self.hosts)} GPUs. Lower gpus_per_actor, "
+                "or raise nodes_per_actor."
             )
         cure = "Use fewer nodes or seeds, a smaller model, or more hosts."
         if any(workload.node_bytes for workload in self.workloads.values()):
@@ -174,8 +192,8 @@ class Placement:
         if self.request.nodes_per_actor or self.request.stepsizes_per_trial:
             cure = f"Raise placement.nodes_per_actor or lower stepsizes_per_trial. Otherwise: {cure}"
         return (
-            f"A trial can never fit in memory: it needs {shape.actors} x {shape.memory / 2**30:,.1f} GiB, and "
-            f"the hosts have {sum(host.memory for host in self.hosts) / 2**30:,.1f} GiB for actors. {cure}"
+            f"A trial can never fit in memory: it needs {shape.actors} x {shape.memory / 2**30:,.1f} GiB, "
+            f"and the hosts have {sum(host.memory for host in self.hosts) / 2**30:,.1f} GiB for it. {cure}"
         )
 
 

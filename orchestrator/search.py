@@ -11,7 +11,6 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
 
 from fedsweep.orchestrator.driver import RETRIES, Driver
-from fedsweep.orchestrator.hosts import this_host
 from fedsweep.orchestrator.job import Event, Failure, Job, Notice, Progress, Trial
 from fedsweep.orchestrator.lookout import Lookout
 
@@ -21,15 +20,9 @@ SILENT = 4
 
 def search(job: Job, data: object, settings: bytes, tell: Callable[[Event], None]) -> None:
     """Runs the job's trials. `fit` also returns when trials failed, so the results folder is the judge."""
-    here, inputs = this_host(), [ray.put(data), ray.put(settings)]
-
-    def bundles(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        shape = config["setting"]["trial"]
-        actor = {"CPU": shape["cpus"], "GPU": shape["gpus"], "memory": shape["memory"]}
-        return tune.PlacementGroupFactory([{here: 0.0001}, *[actor] * shape["actors"]])
-
+    inputs = [ray.put(data), ray.put(settings)]
     tune.Tuner(
-        tune.with_resources(tune.with_parameters(Driver, job=job, inputs=inputs), bundles),
+        tune.with_parameters(Driver, job=job, inputs=inputs),
         param_space=grid(job),
         tune_config=tune.TuneConfig(reuse_actors=True, trial_name_creator=_name, trial_dirname_creator=_name),
         run_config=tune.RunConfig(
@@ -49,7 +42,7 @@ def search(job: Job, data: object, settings: bytes, tell: Callable[[Event], None
 
 
 def grid(job: Job) -> dict[str, Any]:
-    """Settings by stepsizes. The inner grid is the setting's own, since a resumed sweep misses only some."""
+    """Settings by stepsizes. Each setting has its own inner grid, as a resumed sweep misses only some."""
     trials: dict[str, list[dict[str, Any]]] = {}
     for trial in job.trials.values():
         trials.setdefault(trial.setting, []).append(
@@ -69,7 +62,7 @@ def _name(trial: TuneTrial) -> str:
 
 
 class Relay(tune.Callback):
-    """Passes news to the main process, and ends drivers that fall silent. It must be quick and never raise."""
+    """Passes news to the main process, and ends silent drivers. It must be quick, and never raise."""
 
     def __init__(self, tell: Callable[[Event], None], patience: float) -> None:
         self.tell, self.patience = tell, patience

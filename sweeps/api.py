@@ -30,7 +30,7 @@ class Outcome(Results):
         return summarize(self).table
 
     def state_dict(self, **which: float | str) -> "dict[str, Tensor]":
-        """The latest model of the one run that `which` selects, as in `local_steps=5, stepsize=0.1, seed=0`."""
+        """The latest model of one run, selected as in `local_steps=5, stepsize=0.1, seed=0`."""
         import torch
 
         keys, runs = [*self.axes, "stepsize", "seed"], self.runs

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` and a typo answer at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -100,6 +101,7 @@ class Interrupted(BaseException):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Collecting would be a sixth of the time that the imports take.
     received: list[int] = []
 
     def interrupt(number: int, frame: FrameType | None) -> None:

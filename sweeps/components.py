@@ -16,7 +16,7 @@ from pydantic import ConfigDict, create_model
 from fedsweep.sweeps import fingerprint, usercode
 from fedsweep.sweeps.reading import did_you_mean, is_path
 from fedsweep.sweeps.spec import Component, check
-from fedsweep.trainables.errors import InputError, require
+from fedsweep.trainables.errors import InputError, require, user_traceback
 
 LEADING = {"loss": 2, "partition": 3}
 """How many arguments fedsweep itself passes to the user's own function."""
@@ -29,6 +29,8 @@ class Resolved:
     arguments: dict[str, Any] = field(default_factory=dict)
     """With defaults filled in, for a built-in."""
     defaults: dict[str, Any] = field(default_factory=dict)
+    given: tuple[str, ...] = ()
+    """The arguments that the spec names."""
     code: str | None = None
     """The digest of the user's own code and arguments. None for a built-in."""
 
@@ -49,7 +51,7 @@ class Resolved:
 
     @cached_property
     def label(self) -> str:
-        shown = [f"{key}={_short(value)}" for key, value in self.essence.items() if key != "name"]
+        shown = [f"{key}={_short(value)}" for key, value in self.plain.items() if key in self.given]
         return f"{self.name}({', '.join(shown)})" if shown else self.name
 
 
@@ -95,7 +97,7 @@ def resolve(
     _check_call(kind, name, target, arguments, supplied or {})
     files = [value for key, value in arguments.items() if is_path(key) and os.path.isfile(str(value))]  # noqa: PTH113
     code = fingerprint.of_code([target, *(Path(file).read_bytes() for file in files if kind != "data")])
-    return Resolved(name, target, arguments, code=code)
+    return Resolved(name, target, arguments, given=tuple(arguments), code=code)
 
 
 def _as_component(algorithm: Any) -> Component:
@@ -120,7 +122,7 @@ def _builtin(kind: str, name: str, target: Callable[..., Any], arguments: dict[s
     values = dict(check(create_model(name, __config__=config, **schema), arguments, kind))
     for key, value in values.items():
         require(not isinstance(value, int) or abs(value) < 2**53, f"{kind}.{key}: is too large.")
-    return Resolved(name, target, values, defaults)
+    return Resolved(name, target, values, defaults, tuple(arguments))
 
 
 def _check_call(
@@ -158,4 +160,4 @@ def at(place: str) -> Iterator[None]:
         )
         raise InputError(str(error) if named else f"{place}: {error}") from None
     except (Exception, SystemExit) as error:
-        raise InputError(f"{place} raised an error.\n{usercode.user_traceback(error).rstrip()}") from error
+        raise InputError(f"{place} raised an error.\n{user_traceback(error)}") from error

@@ -17,6 +17,7 @@ from fedsweep.orchestrator.placement import Host, Placement, Request
 from fedsweep.sweeps import manifest
 from fedsweep.sweeps.assembly import Assembly
 from fedsweep.sweeps.manifest import Entry, Manifest
+from fedsweep.trainables.device import gpu_memory
 from fedsweep.trainables.errors import InputError, require
 
 OUTPUTS = (
@@ -107,11 +108,10 @@ class Ledger:
         return {key: runs for key, runs in missing.items() if runs}
 
     def plan(self, hosts: list[Host]) -> Placement:
-        """Gives every missing run a trial. Recorded trials keep their runs and, where they can, their shape."""
+        """Gives every missing run a trial. Recorded trials keep their runs and, if they can, their shape."""
         record, request = self.record, Request(**self.assembly.sweep.spec.placement.model_dump())
-        placement = Placement(
-            hosts, request, {key: cell.workload for key, cell in self.assembly.cells.items()}
-        )
+        workloads = {key: cell.workload for key, cell in self.assembly.cells.items()}
+        placement = Placement(hosts, request, workloads, gpu_memory())
         hardware = f"{sorted((host.cpus, host.gpus) for host in hosts)} {request}"
         begun, fresh = self.unfinished(), placement.blocks(self.unplanned())
         count = len(begun) + len(fresh)

@@ -6,6 +6,7 @@ Imports wait until they are needed, so that Ray can start while torch and pandas
 import os
 import re
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,7 +61,9 @@ def run(
         console.print(f"{sweep.spec.name}: {runs:,} runs, {left:,} to compute, in {folder.absolute()}")
         try:
             if placement:
-                train(ledger, placement, session, console)
+                with ThreadPoolExecutor() as meanwhile:
+                    meanwhile.submit(_warm_up)
+                    train(ledger, placement, session, console)
             mirror.flush()
             results = report(folder, console)
             session.settle()
@@ -75,6 +78,13 @@ def run(
     behind = f"is behind ({outcome.why}). The same command catches it up."
     console.print(f"MLflow:     {redact(uri) if outcome.caught_up else behind}")
     return results
+
+
+def _warm_up() -> None:
+    """Loads what the report needs while this process only waits for trials."""
+    from fedsweep.sweeps.report.page import warm_up
+
+    warm_up()
 
 
 def _tabulate(folder: Path) -> "tuple[Results, Summary]":

@@ -10,7 +10,6 @@ import io
 import pickle
 import sys
 import sysconfig
-import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
@@ -275,13 +274,3 @@ class _Parcel:
 def _unpack(content: object, modules: dict[str, ModuleType]) -> object:
     sys.modules.update(modules)
     return content
-
-
-def user_traceback(error: BaseException) -> str:
-    """The formatted traceback from the first frame of the user's code, or whole where there is none."""
-    entry = error.__traceback__
-    while entry and not is_own(entry.tb_frame.f_globals):
-        entry = entry.tb_next
-    if not entry and not isinstance(error, SyntaxError):
-        entry = error.__traceback__
-    return "".join(traceback.format_exception(type(error), error, entry))

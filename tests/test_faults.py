@@ -124,7 +124,7 @@ def scenarios():
         )
 
 
-@pytest.mark.parametrize(("seed", "faults"), scenarios())
+@pytest.mark.parametrize(("seed", "faults"), list(scenarios()))
 def test_faults_change_nothing(undisturbed, here, seed, faults):
     rng = random.Random(seed)
     with ExitStack() as stack:
@@ -178,8 +178,8 @@ class Model(torch.nn.Sequential):
         super().__init__(torch.nn.Linear(8, 1))
 
 def loss(output, target):
-    if len(target) == 5 and "default_worker" in sys.argv[0]:
-        raise ValueError("five is unlucky")
+    if len(target) == 13 and "default_worker" in sys.argv[0]:
+        raise ValueError("unlucky")
     return (output.squeeze(1) - target).square().mean()
 
 class Greedy(fedsweep.LocalSGD):
@@ -193,16 +193,18 @@ class Greedy(fedsweep.LocalSGD):
 def test_errors_in_the_users_code_and_changes_to_it(here):
     (here / "mine.py").write_text(MODEL)
     sweep = (*TINY, "model=mine.py:Model", "loss=mine.py:loss", "algorithm=mine.py:Greedy", "local_steps=2")
-    sweep += ("batch_size=[4, 5]", "stepsize=0.01", "seeds=[0, 1]", "evaluate.samples=4", "--out=out")
+    sweep += ("batch_size=[4, 13]", "stepsize=0.01", "seeds=[0, 1]", "evaluate.samples=4", "--out=out")
     output = complete("run", *sweep, cwd=here, status=1)
-    assert 'raise ValueError("five is unlucky")' in output and "lost an actor" not in output
+    assert 'raise ValueError("unlucky")' in output and "orchestrator" not in output
     assert "out of memory; retrying with stacks of 2" in output
     runs = fedsweep.load("out").runs
-    assert list(zip(runs.batch_size, runs.status, strict=True)) == [(4, "finished")] * 2 + [(5, "failed")] * 2
+    assert (
+        list(zip(runs.batch_size, runs.status, strict=True)) == [(4, "finished")] * 2 + [(13, "failed")] * 2
+    )
 
     (here / "mine.py").write_text(MODEL.replace(".square()", ".abs()"))
     before = contents("out")
-    with pytest.raises(fedsweep.InputError, match="the code of the loss mine.py:loss has changed"):
+    with pytest.raises(fedsweep.InputError, match=r"the code of the loss mine\.py:loss has changed"):
         fedsweep.run(*sweep[:-1], out="out")
     assert contents("out") == before
 

@@ -122,7 +122,7 @@ def shown_sweeps():
             yield pytest.param(block, [], id=block.splitlines()[0])
 
 
-@pytest.mark.parametrize(("spec", "overrides"), shown_sweeps())
+@pytest.mark.parametrize(("spec", "overrides"), list(shown_sweeps()))
 def test_the_sweeps_that_the_docs_show(here, spec, overrides):
     """Each trains for two rounds in this process. Data that must be fetched is stood in for."""
     shutil.copytree(ROOT / "examples", "examples")

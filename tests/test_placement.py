@@ -13,9 +13,11 @@ PERCEPTRON = Workload(16, 16, 1, step_flops=400, lanes=2600, model_bytes=400, se
 RESNET = Workload(20, 20, 5, 1.4e9, lanes=1, model_bytes=17 * 2**20, server_bytes=45 * 2**20, node_bytes=0)
 
 
-def place(hosts, workload, ks=(1, 2, 5, 10, 20), stepsizes=10, **wishes):
+def place(hosts, workload, ks=(1, 2, 5, 10, 20), stepsizes=10, gpu_memory=80 * GIB, **wishes):
     runs = [(n / 100, seed) for n in range(1, stepsizes + 1) for seed in range(3)]
-    placement = Placement(hosts, Request(**wishes), {str(k): replace(workload, local_steps=k) for k in ks})
+    placement = Placement(
+        hosts, Request(**wishes), {str(k): replace(workload, local_steps=k) for k in ks}, gpu_memory
+    )
     trials = placement.blocks({str(k): runs for k in ks})
     assert [run for _, some in trials for run in some] == runs * len(ks)
     (shape,) = set(placement.shapes(trials))
@@ -51,8 +53,15 @@ def test_a_head_without_gpus_hosts_no_gpu_actor():
 def test_node_state_is_spread_over_hosts_where_one_cannot_hold_it():
     scaffold = replace(RESNET, nodes=200, busy_nodes=200, node_bytes=RESNET.model_bytes)
     assert place([Host(1, 0, 20 * GIB)] * 4, scaffold, ks=[5])[1] >= 2
-    with pytest.raises(InputError, match="never fit in memory.*state on every node"):
+    with pytest.raises(InputError, match=r"never fit in memory.*state on every node"):
         place(LAPTOP, scaffold)
+
+
+def test_node_state_is_spread_over_gpus_where_one_cannot_hold_it():
+    scaffold = replace(RESNET, nodes=400, busy_nodes=400, node_bytes=RESNET.model_bytes)
+    assert place(GPU_BOX, scaffold, gpu_memory=8 * GIB)[1] == 4
+    with pytest.raises(InputError, match="never fit the GPUs"):
+        place(GPU_BOX, scaffold, gpu_memory=4 * GIB)
 
 
 @pytest.mark.parametrize(

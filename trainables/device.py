@@ -1,6 +1,7 @@
 """Sets a process up to train: fast, and the same way every time."""
 
 import ctypes
+import math
 import os
 import platform
 
@@ -24,6 +25,10 @@ def claim(*, gpu: bool, threads: int) -> torch.device:
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda", 0)
+
+
+def gpu_memory() -> float:
+    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,4 +1,7 @@
-"""The one error that is the user's to fix."""
+"""Errors that are the user's to fix."""
+
+import sys
+import traceback
 
 
 class InputError(Exception):
@@ -8,3 +11,13 @@ class InputError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def user_traceback(error: BaseException) -> str:
+    """The formatted traceback from the first frame of the user's code, or whole where there is none."""
+    ours, entry = {"fedsweep", "torch", *sys.stdlib_module_names}, error.__traceback__
+    while entry and entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ours:
+        entry = entry.tb_next
+    if not entry and not isinstance(error, SyntaxError):
+        entry = error.__traceback__
+    return "".join(traceback.format_exception(type(error), error, entry)).rstrip()

@@ -13,4 +13,5 @@ algorithm:
 rounds: 200
 batch_size: 24
 local_steps: [20]
+target_loss: 1.3
 stepsize: [0.01, 0.03, 0.1, 0.3, 1, 3, 10]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import require
-from .dataset import Data, Samples
+from .dataset import Array, Data, Samples
 
 MAX_NUMBERS = 250_000_000
 
@@ -21,6 +21,11 @@ def _require_size(samples: int, features: int) -> None:
 def _generator(seed: int) -> np.random.Generator:
     require(seed >= 0, f"data.seed: must be 0 or more, not {seed}.")
     return np.random.default_rng(seed)
+
+
+def _portable(x: Array) -> Array:
+    """Rounds off the last bits, in which processors differ, so that a sweep resumes on another machine."""
+    return x.astype(np.float32).astype(np.float64)
 
 
 def hyperplane(*, samples: int = 10_000, features: int = 100, margin: float = 0.0, seed: int = 0) -> Data:
@@ -57,7 +62,7 @@ def synthetic(*, alpha: float = 1.0, beta: float = 1.0, nodes: int = 100, seed: 
     for size in sizes:
         model = rng.normal(rng.normal(0, alpha), 1, (features + 1, classes))
         mean = rng.normal(rng.normal(0, beta), 1, features)
-        xs.append(rng.normal(mean, spread, (size, features)))
+        xs.append(_portable(rng.normal(mean, spread, (size, features))))
         ys.append((xs[-1] @ model[:-1] + model[-1]).argmax(1))
     return Data(
         Samples(np.concatenate(xs), np.concatenate(ys)),
@@ -74,4 +79,4 @@ def spectrum(*, samples: int = 2_000, features: int = 30, decay: float = 0.9, se
     rng = _generator(seed)
     axes = np.linalg.qr(rng.standard_normal((features, features))).Q
     x = (rng.standard_normal((samples, features)) * decay ** (np.arange(features) / 2)) @ axes
-    return Data(Samples(x, np.empty((samples, 0))))
+    return Data(Samples(_portable(x), np.empty((samples, 0))))
