@@ -118,7 +118,7 @@ class Passes:
     ) -> tuple[Tensor, list[Factors]]:
         """The forward pass under vmap, which leaves an ordinary graph for the backward pass."""
         slots, lanes = self.layout.weights + self.layout.buffers, len(inputs)
-        # vmap's batch_norm loses its update to statistics that are not contiguous.
+        # Statistics are flattened over the lanes, and an update must reach them through that view.
         values = weights + [
             slot.read(buffers).clone(memory_format=torch.contiguous_format)
             if slot in self._written

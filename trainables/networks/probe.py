@@ -40,7 +40,7 @@ _KNOWN = _names(
     "rsqrt exp log abs sin cos clamp eq ne lt le gt ge where masked_fill sum mean amax var std view reshape "
     "flatten unflatten squeeze unsqueeze transpose permute t T mT expand repeat contiguous clone getitem cat "
     "stack chunk split unbind to type_as float double long zeros ones full new_zeros zeros_like arange triu "
-    "tril"
+    "tril invert and or assert max min log1p logsumexp norm view_as reshape_as expand_as narrow select detach"
 )
 """Calls that treat the rows of an axis alike and apart, if they do so on the probe's samples."""
 

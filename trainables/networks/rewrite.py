@@ -136,6 +136,13 @@ class Rewrite(TorchFunctionMode):
         x, groups = _side_by_side(self._all(input)), num_groups * self.lanes
         return _apart(torch.group_norm(x, groups, self._flat(weight), self._flat(bias), eps), self.lanes)
 
+    def batch_norm(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, **options: Any
+    ) -> Tensor | None:
+        options |= {name: self._flat(options[name]) for name in ("weight", "bias")}
+        x = _side_by_side(self._all(input))
+        return _apart(functional.batch_norm(x, self._flat(mean), self._flat(variance), **options), self.lanes)
+
     def max_pool2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
         if input.ndim != 4:
             return None
@@ -164,5 +171,9 @@ _RULES: dict[Any, Callable[..., Tensor | None]] = {
     functional.conv2d: Rewrite.conv2d,
     functional.dropout: Rewrite.dropout,
 }
-# vmap's own rules for these move the lanes next to the samples, which copies the map.
-_STACK_RULES = _RULES | {functional.group_norm: Rewrite.group_norm, functional.max_pool2d: Rewrite.max_pool2d}
+# vmap's own rules for these copy the map into another order.
+_STACK_RULES = _RULES | {
+    functional.group_norm: Rewrite.group_norm,
+    functional.batch_norm: Rewrite.batch_norm,
+    functional.max_pool2d: Rewrite.max_pool2d,
+}
