@@ -127,6 +127,8 @@ def answer(text: str) -> None:
 def main() -> None:
     # A pass makes many objects and few cycles, and collecting them would be a third of its time.
     gc.set_threshold(200_000)
+    # A scheduler signals every process of a job. This one has runs to close, and ends with its parent.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     task = json.loads(sys.stdin.readline())
     sys.stdout = sys.stderr = ScrubbedLog(task["uri"] or "")
     follower = Follower(Path(task["folder"]), task["uri"])
