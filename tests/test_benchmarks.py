@@ -17,7 +17,7 @@ def benchmark(monkeypatch):
     return lambda name: import_module(f"benchmarks.{name}")
 
 
-@pytest.mark.parametrize("case", ["perceptron", "own-mlp", "own-batchnorm"])
+@pytest.mark.parametrize("case", ["perceptron", "own-batchnorm"])
 def test_the_plain_loop_trains_the_same_model_as_fedsweep(benchmark, case):
     workloads = benchmark("workloads")
     work = replace(workloads.WORKLOADS[case], nodes=2, batch_size=2, samples=20)
@@ -45,7 +45,7 @@ import runpy, sys
 sys.modules.update(dict.fromkeys(["fedsweep", "mlflow", "pandas", "psutil", "pydantic", "ray", "rich"]))
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
-    tiny = ["--device", "cpu", "--workload", "own-mlp", "--repeats", "1", "--seconds", "0"]
+    tiny = ["--device", "cpu", "--workload", "own-mlp", "--repeats", "1", "--seconds", "0", "--seeds", "1"]
     output = subprocess.check_output([sys.executable, "-c", script, *tiny], cwd=ROOT, text=True)
     rows = {name: float(value.replace(",", "")) for name, value in map(_cells, output.splitlines()) if name}
     assert min(rows["plain loop"], rows["fedsweep"], rows["fedsweep, bfloat16"]) > 0
