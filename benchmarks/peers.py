@@ -114,10 +114,7 @@ def time_perceptron_command() -> float:
 
 
 def time_fedsweep(case: str, seconds: float) -> float:
-    """Watches the trials' reports to Tune, and interrupts the sweep once it has seen enough.
-
-    A report follows the end of a span of rounds by a fixed second, which differences cancel.
-    """
+    """Watches the trials' reports to Tune, and interrupts the sweep once it has seen enough."""
     if case == "perceptron":
         return time_perceptron_command()
     work, place = WORKLOADS[case], command.workplace("peers")
@@ -131,12 +128,12 @@ def time_fedsweep(case: str, seconds: float) -> float:
             if process.poll() is not None:
                 raise RuntimeError(f"{case}: the sweep ended early.")
             for file in command.live_results(process.pid):
-                reports, written = file.read_text().split("\n")[:-1], file.stat().st_mtime
+                reports = file.read_text().split("\n")[:-1]
                 marks.setdefault(file, {})
                 if reports and (report := json.loads(reports[-1]))["timesteps_total"]:
                     if report["done"]:
                         raise RuntimeError(f"{case}: a trial ended early: {report}")
-                    marks[file].setdefault(report["timesteps_total"], written)
+                    marks[file].setdefault(report["timesteps_total"], report["reached_at"])
                     trial = report["config"]["setting"]["trial"]
                     runs[file] = sum(
                         trial["stepsize"] <= each <= trial["last_stepsize"] for each in stepsizes

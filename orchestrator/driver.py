@@ -15,7 +15,7 @@ from fedsweep.orchestrator.hosts import this_host
 from fedsweep.orchestrator.job import Job, Trial
 
 SPAN_SECONDS = 2.0
-REPORT_SECONDS = 1.0
+REPORT_SECONDS = 5.0
 RETRIES = 3
 
 
@@ -42,7 +42,9 @@ class Driver(tune.Trainable):
         if self.work is None:
             self.report: dict[str, Any] = {"timesteps_total": 0}  # Tune plots against this.
             self.work = self._attempts(self.job.trials[self.config["setting"]["trial"]["name"]])
-        due = time.monotonic() + REPORT_SECONDS
+        # Tune stores every report, so those of a long trial come less often.
+        pause = min(1 + self.iteration / 20, REPORT_SECONDS, self.job.patience_seconds)
+        due = time.monotonic() + pause
         done = not any(time.monotonic() > due for _ in self.work)
         report = {**self.report, "done": done}
         self.report.pop("notice", None)
@@ -105,7 +107,7 @@ class Driver(tune.Trainable):
 
     def _note(self, round: int, points: list[dict[str, Any]]) -> None:
         """Tune gets the least of the runs' latest losses. The results folder has every curve."""
-        self.report["timesteps_total"] = round
+        self.report |= {"timesteps_total": round, "reached_at": time.time()}
         latest = max((some["round"][0] for some in points), default=None)
         losses = [loss for some in points if some["round"][0] == latest for loss in some["train_loss"]]
         if finite := [float(loss) for loss in losses if np.isfinite(loss)]:

@@ -15,14 +15,15 @@ from fedsweep.orchestrator.job import Event, Failure, Job, Notice, Progress, Tri
 from fedsweep.orchestrator.lookout import Lookout
 
 SILENT = 4
-"""A driver reports every second. It is taken for frozen after this many times the patience."""
+"""A driver that has not reported for this many times the patience is taken for frozen."""
 
 
 def search(job: Job, data: object, settings: bytes, tell: Callable[[Event], None]) -> None:
     """Runs the job's trials. `fit` also returns when trials failed, so the results folder is the judge."""
-    inputs = [ray.put(data), ray.put(settings)]
+    driver = tune.with_parameters(Driver, job=job, inputs=[ray.put(data), ray.put(settings)])
+    driver.__qualname__ = "Driver"  # What `ps` and the Ray Dashboard show.
     tune.Tuner(
-        tune.with_parameters(Driver, job=job, inputs=inputs),
+        driver,
         param_space=grid(job),
         tune_config=tune.TuneConfig(reuse_actors=True, trial_name_creator=_name, trial_dirname_creator=_name),
         run_config=tune.RunConfig(

@@ -72,7 +72,7 @@ def _points(blocks: dict[tuple[str, ...], list[Array]], spec: dict[str, Any]) ->
     shown = [round for round in points["round"].unique() if round == rounds or is_evaluated(round, every)]
     points = points.reset_index(drop=True).sort_values(["run", "round"])
     final = ~points.duplicated("run", keep="last") & ~np.isfinite(points["train_loss"])
-    return points[points["round"].isin(shown) | final].reset_index(drop=True)
+    return pd.DataFrame(points[points["round"].isin(shown) | final]).reset_index(drop=True)
 
 
 def _blew_up(first: pd.DataFrame, last: pd.DataFrame, least: Array) -> Array:
