@@ -133,7 +133,8 @@ def _unrolled(x: Tensor, kernel: Tensor, window: Window, meets: Tensor) -> Tenso
 
 def suits_product(x: Tensor, window: Window) -> bool:
     """Whether a product beats the library's convolution. oneDNN's repacks the kernel at every call."""
-    return window.cuts or window.places <= 4 or not x.is_cpu
+    few_rows = 2 * x.shape[-4] * window.places <= x.shape[-3]
+    return window.cuts or window.places <= 4 or few_rows or not x.is_cpu
 
 
 def convolve(x: Tensor, kernel: Tensor, window: Window, keep: Keep | None) -> Tensor:
