@@ -20,6 +20,11 @@ from .layout import Slot
 from .products import ONEDNN_FROM, Keep, Linear
 from .stacks import Factors
 
+Rule = Callable[..., Tensor | None]
+
+LARGE_WEIGHT = 2**15
+"""From this size on, a lane's weight gradient is better kept as factors."""
+
 
 def _bits(keys: Tensor, count: int) -> Tensor:
     """[...] -> [..., count] uniform int32: each key's SplitMix64 stream, on the key's device."""
@@ -67,7 +72,7 @@ class Rewrite(TorchFunctionMode):
         result = self._outside(rule, args, kwargs) if self.lanes else rule(self, *args, **kwargs)
         return func(*args, **kwargs) if result is None else result
 
-    def _outside(self, rule: Callable[..., Tensor | None], args: Any, kwargs: Any) -> Tensor | None:
+    def _outside(self, rule: Rule, args: Any, kwargs: Any) -> Tensor | None:
         layer = functorch.pop_dynamic_layer_stack()
         try:
             y = rule(self, *args, **kwargs)
@@ -162,17 +167,14 @@ def _keep(factors: list[Factors], slot: Slot, slopes: Tensor, rows: Tensor) -> N
     factors.append((slot, slopes, rows.detach()))
 
 
-LARGE_WEIGHT = 2**15
-"""From this size on, a lane's weight gradient is better kept as factors."""
-
 _RESHAPES: dict[Any, Callable[..., Tensor]] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
-_RULES: dict[Any, Callable[..., Tensor | None]] = {
+_RULES: dict[Any, Rule] = {
     functional.linear: Rewrite.linear,
     functional.conv2d: Rewrite.conv2d,
     functional.dropout: Rewrite.dropout,
 }
 # vmap's own rules for these copy the map into another order.
-_STACK_RULES = _RULES | {
+_STACK_RULES: dict[Any, Rule] = _RULES | {
     functional.group_norm: Rewrite.group_norm,
     functional.batch_norm: Rewrite.batch_norm,
     functional.max_pool2d: Rewrite.max_pool2d,
