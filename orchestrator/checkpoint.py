@@ -13,9 +13,10 @@ from zipfile import BadZipFile
 import numpy as np
 
 from fedsweep.orchestrator.files import replacing
-from fedsweep.orchestrator.job import Run, Trial
+from fedsweep.orchestrator.job import Trial
 from fedsweep.trainables.data.dataset import Array
 from fedsweep.trainables.errors import InputError
+from fedsweep.trainables.schedule import Run
 
 
 @dataclass
@@ -31,6 +32,13 @@ class Checkpoint:
     curves: Array = field(default_factory=lambda: np.empty((0, 0)))
     """[point, column]. The first column is the place of the point's run in `runs`."""
     state: dict[str, Array] = field(default_factory=dict)
+
+    def has_point(self, round: int) -> bool:
+        """Whether the runs that were alive at `round` were evaluated there."""
+        places, rounds = self.curves[:, 0], self.curves[:, self.columns.index("round")]
+        return set(places[rounds > round]) | {*map(self.runs.index, self.alive)} <= set(
+            places[rounds == round]
+        )
 
     def extend(self, points: list[dict[str, Array]]) -> None:
         if points:

@@ -13,6 +13,7 @@ from fedsweep.orchestrator.actor import Mishap
 from fedsweep.orchestrator.crew import Crew, Waiting
 from fedsweep.orchestrator.hosts import this_host
 from fedsweep.orchestrator.job import Job, Trial
+from fedsweep.trainables.errors import InputError
 
 SPAN_SECONDS = 2.0
 REPORT_SECONDS = 5.0
@@ -59,6 +60,9 @@ class Driver(tune.Trainable):
                 return
             except OSError as error:
                 self.report["unwritable"] = [error.errno, error.strerror, error.filename]
+                return
+            except InputError as error:
+                self.report["failure"] = str(error)
                 return
             except Mishap as mishap:
                 self.cleanup()

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-Run = tuple[float | None, int]
-"""(stepsize, seed)"""
+from fedsweep.trainables.schedule import Run
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,8 @@ class Trial:
     shape: Shape
     source: str | None = None
     """The trial whose checkpoint these runs continue from, until they have their own."""
+    hardware: str = ""
+    """The hosts and wishes for which its runs and shape were chosen."""
 
 
 @dataclass(frozen=True)

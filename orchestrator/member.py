@@ -11,10 +11,11 @@ import ray
 import torch
 
 from fedsweep.orchestrator import collective
-from fedsweep.orchestrator.job import Job, Run
+from fedsweep.orchestrator.job import Job
 from fedsweep.trainables import device
 from fedsweep.trainables.data.dataset import Array, Data
 from fedsweep.trainables.problems.problem import Problem
+from fedsweep.trainables.schedule import Run
 from fedsweep.trainables.setting import Setting
 from fedsweep.trainables.team import Team
 from fedsweep.trainables.training import Points, Training

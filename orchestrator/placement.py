@@ -9,9 +9,11 @@ import heapq
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from fedsweep.orchestrator.job import Run, Shape
+from fedsweep.orchestrator.job import Shape
 from fedsweep.trainables.errors import InputError, require
+from fedsweep.trainables.schedule import Run
 
 ACTOR_BYTES = 400 * 2**20
 """An actor's memory before it holds any model."""
@@ -102,26 +104,29 @@ class Placement:
         self.cpus = sum(host.cpus for host in self.hosts)
         self.slots = gpus * round(1 / (request.gpus_per_actor or 1)) if self.gpu else self.cpus
 
-    def blocks(self, missing: Mapping[str, Sequence[Run]]) -> list[tuple[str, list[Run]]]:
-        """Cuts each setting's runs into trials, each a block of stepsizes with all their seeds."""
-        seconds = {key: self.seconds(key, runs) for key, runs in missing.items()}
-        fair_share = sum(seconds.values()) / self.slots
-        memory = min(host.memory / max(host.cpus, 1) for host in self.hosts) / 2
-        trials = []
-        for key, runs in missing.items():
-            by_stepsize: dict[float | None, list[Run]] = {}
-            for run in runs:
-                by_stepsize.setdefault(run[0], []).append(run)
-            groups, workload = list(by_stepsize.values()), self.workloads[key]
-            size = self.request.stepsizes_per_trial
-            if size is None:
-                fits = int(memory / (3 * workload.state_bytes(len(groups[0]))))
-                most = 1 if workload.heavy else max(1, min(MAX_BLOCK, workload.lanes, fits))
-                pieces = max(math.ceil(len(groups) / most), math.ceil(seconds[key] / fair_share - 0.25))
-                size = math.ceil(len(groups) / pieces)
-            for start in range(0, len(groups), size):
-                trials.append((key, [run for group in groups[start : start + size] for run in group]))
-        return trials
+    def cut(self, work: Sequence[tuple[str, list[Run]]]) -> list[list[list[Run]]]:
+        """Cuts each (setting, runs) into trials, each a block of stepsizes with all their seeds."""
+        fair_share = sum(self.seconds(*each) for each in work) / self.slots
+        return [self._blocks(key, runs, fair_share) for key, runs in work]
+
+    def _blocks(self, key: str, runs: list[Run], fair_share: float) -> list[list[Run]]:
+        by_stepsize: dict[float | None, list[Run]] = {}
+        for run in runs:
+            by_stepsize.setdefault(run[0], []).append(run)
+        groups, workload, size = (
+            [*by_stepsize.values()],
+            self.workloads[key],
+            self.request.stepsizes_per_trial,
+        )
+        if size is None:
+            memory = min(self.gpu_memory, *(host.memory / host.cpus for host in self.hosts)) / 2
+            fits = int(memory / (3 * workload.state_bytes(len(groups[0]))))
+            most = 1 if workload.heavy else max(1, min(MAX_BLOCK, workload.lanes, fits))
+            pieces = max(
+                math.ceil(len(groups) / most), math.ceil(self.seconds(key, runs) / fair_share - 0.25)
+            )
+            size = math.ceil(len(groups) / pieces)
+        return [[*chain(*groups[start : start + size])] for start in range(0, len(groups), size)]
 
     def seconds(self, key: str, runs: Sequence[Run], actors: int = 1) -> float:
         """A rough time for one round of a trial."""

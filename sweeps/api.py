@@ -46,6 +46,9 @@ class Outcome(Results):
         saved = checkpoint.read(
             self.folder, replace(trials[0], runs=[run]), lambda name: name.startswith("model/")
         )
+        require(
+            saved.round <= self.spec["rounds"], f"That run has gone on to round {saved.round}. Set rounds so."
+        )
         require(saved.alive, f"That run turned non-finite by round {row['rounds_done']}, so it has no model.")
         return {name.removeprefix("model/"): torch.tensor(value[0]) for name, value in saved.state.items()}
 
@@ -63,6 +66,11 @@ def run(
 
     Bad input raises InputError. Runs that failed have that `status` in the outcome's `runs`.
     """
+    data = sweep.get("data") if isinstance(sweep, Mapping) else None
+    if isinstance(sweep, Mapping) and (
+        isinstance(data, list) or (isinstance(data, Mapping) and "train" in data)
+    ):
+        sweep = {**sweep, "data": lambda: data}  # In a spec, a list or a mapping would mean something else.
     checked, folder = spec.load(sweep, overrides), Path(out) if out else None
     results = runner.run(checked, folder, address, tracking_uri, False, plain_console(quiet=quiet))
     return Outcome(**vars(replace(results, folder=results.folder.absolute())))

@@ -61,7 +61,7 @@ class Assembly:
         else:
             assert spec.data
             self.parts["data"] = source = resolve_data(spec.data)
-            self.data, seed = load_data(source, self.instance.task), source.arguments["seed"]
+            self.data, seed = load_data(source, self.instance.task, spec.dtype), source.arguments["seed"]
 
         owners = self.data.owners
         require(spec.nodes or owners is not None, "nodes: missing. Say how many nodes share the data.")
@@ -195,8 +195,17 @@ def _instance(spec: Spec, parts: dict[str, Resolved]) -> Instance:
 def _workload(setting: Setting, problem: Problem, start: Tensor) -> Workload:
     algorithm, federation = replace(setting.algorithm), setting.federation
     algorithm.prepare(problem, federation, setting.local_steps)
-    states = algorithm.server_state(start[None]), algorithm.node_state(start[None])
-    server, node = (sum(each.nbytes for each in state.values()) for state in states)
+    two = start.expand(2, -1)
+    server_state, node_state = algorithm.server_state(two), algorithm.node_state(two)
+    for name, value in server_state.items():
+        require(
+            value.shape[:1] == (2,), f"server_state: {name} needs a row for each run, like `model[:, :1]`."
+        )
+    for name, value in node_state.items():
+        require(
+            value.ndim == 2 and len(value) == 2, f"node_state: {name} must be [run, size], like the model."
+        )
+    server, node = (sum(each.nbytes for each in state.values()) // 2 for state in (server_state, node_state))
     held = federation.sizes[federation.sizes > 0]
     return Workload(
         nodes=len(federation),

@@ -31,13 +31,18 @@ class Resolved:
     defaults: dict[str, Any] = field(default_factory=dict)
     given: tuple[str, ...] = ()
     """The arguments that the spec names."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The paths among them by their name and content, which stay the same when a project moves."""
     code: str | None = None
-    """The digest of the user's own code and arguments. None for a built-in."""
+    """The digest of the user's own code. None for a built-in."""
 
     @cached_property
     def plain(self) -> dict[str, Any]:
         """As a spec would say it, in JSON's types."""
-        return {"name": self.name, **{key: _plain(value) for key, value in self.arguments.items()}}
+        return {
+            "name": self.name,
+            **{key: _plain(value) for key, value in (self.arguments | self.files).items()},
+        }
 
     @cached_property
     def essence(self) -> dict[str, Any]:
@@ -95,9 +100,17 @@ def resolve(
             return resolve(kind, _as_component(target), builtins)
         return Resolved(name, target, code="")
     _check_call(kind, name, target, arguments, supplied or {})
-    files = [value for key, value in arguments.items() if is_path(key) and os.path.isfile(str(value))]  # noqa: PTH113
-    code = fingerprint.of_code([target, *(Path(file).read_bytes() for file in files if kind != "data")])
-    return Resolved(name, target, arguments, given=tuple(arguments), code=code)
+    if kind == "data":  # The data itself is digested.
+        return Resolved(name, target, arguments, code="")
+    paths = {key: Path(value) for key, value in arguments.items() if is_path(key) and _exists(value)}
+    files = {key: f"{path.name} #{fingerprint.of_files(path)[:8]}" for key, path in paths.items()}
+    return Resolved(
+        name, target, arguments, given=tuple(arguments), files=files, code=fingerprint.of_code(target)
+    )
+
+
+def _exists(path: object) -> bool:
+    return isinstance(path, str | Path) and os.path.exists(path)  # noqa: PTH110
 
 
 def _as_component(algorithm: Any) -> Component:
@@ -160,4 +173,4 @@ def at(place: str) -> Iterator[None]:
         )
         raise InputError(str(error) if named else f"{place}: {error}") from None
     except (Exception, SystemExit) as error:
-        raise InputError(f"{place} raised an error.\n{user_traceback(error)}") from error
+        raise InputError(f"{place}: trying it raised an error.\n{user_traceback(error)}") from error

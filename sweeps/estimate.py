@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from fedsweep.orchestrator.job import Run, Shape, Trial
+from fedsweep.orchestrator.job import Shape, Trial
 from fedsweep.orchestrator.placement import Placement, makespan
 from fedsweep.orchestrator.session import Session, cluster_address
 from fedsweep.sweeps.assembly import Assembly
@@ -16,7 +16,7 @@ from fedsweep.sweeps.runner import folder_of
 from fedsweep.sweeps.spec import Sweep
 from fedsweep.sweeps.stopwatch import Stopwatch
 from fedsweep.trainables import device
-from fedsweep.trainables.schedule import evaluations
+from fedsweep.trainables.schedule import Run, evaluations
 
 PROBE_SECONDS = 4.0
 POINT_BYTES, RUN_BYTES, REPORT_BYTES = 130, 600, 2 * 2**20
@@ -30,14 +30,13 @@ Work = list[tuple[Trial, list[Run], int]]
 def show_plan(sweep: Sweep, out: Path | None, address: str | None, console: Console) -> None:
     with Session(cluster_address(address)) as session:
         assembly = Assembly(sweep)
-        began, hosts = time.monotonic(), session.hosts()
-        start_up = time.monotonic() - began
-    ledger = Ledger(folder_of(sweep, out), assembly)
-    runs = sum(map(len, ledger.record.wanted().values()))
-    if not (ledger.unfinished() or ledger.unplanned()):
-        console.print(f"{ledger.folder} holds all {runs:,} runs. Nothing is left to compute.")
-        return
-    placement, work = ledger.plan(hosts), ledger.unfinished()
+        ledger = Ledger(folder_of(sweep, out), assembly)
+        runs = sum(map(len, ledger.record.wanted().values()))
+        if not (ledger.unfinished() or ledger.unplanned()):
+            console.print(f"{ledger.folder} holds all {runs:,} runs. Nothing is left to compute.")
+            return
+        began, placement = time.monotonic(), ledger.plan(session)
+        start_up, work = time.monotonic() - began, ledger.unfinished()
     shape = max((trial.shape for trial, _, _ in work), key=lambda each: each.actors)
     at_once = min(len(work), placement.capacity(shape) // shape.actors)
     actors, sizes = shape.actors * at_once, [len(held) for _, held, _ in work]

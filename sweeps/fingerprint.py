@@ -35,6 +35,15 @@ def of_data(data: Data) -> str:
     return _digest([None if array is None else _array(array) for array in arrays])
 
 
+def of_files(path: Path) -> str:
+    """The digest of a file, or of the files under a folder."""
+    digests = []
+    for file in sorted(filter(Path.is_file, [path, *path.rglob("*")])):
+        with file.open("rb") as content:
+            digests.append((str(file.relative_to(path)), hashlib.file_digest(content, "sha256").hexdigest()))
+    return _digest(digests)
+
+
 def _digest(description: object) -> str:
     return hashlib.sha256(ascii(description).encode()).hexdigest()[:16]
 

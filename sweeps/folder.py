@@ -54,7 +54,9 @@ def load(folder: Path) -> Results:
     complete = last["round"] == record.spec["rounds"]
     statuses = [stopped | (complete & _blew_up(first, last, least)), complete, failed]
     runs["status"] = np.select(statuses, ["diverged", "finished", "failed"], "unfinished")
-    runs["rounds_done"] = np.where(stopped, last["round"], reached).astype(int)
+    runs["rounds_done"] = np.where(stopped, last["round"], reached.clip(max=record.spec["rounds"])).astype(
+        int
+    )
     runs["train_loss"] = last["train_loss"]
     runs["setting_key"] = [key for key, _ in wanted]
     runs["key"] = [f"{key}-{stepsize}-{seed}" for key, (stepsize, seed) in wanted]
@@ -70,7 +72,7 @@ def _points(blocks: dict[tuple[str, ...], list[Array]], spec: dict[str, Any]) ->
     points = pd.concat(frames or [empty]).astype(dict.fromkeys(["run", *COUNTERS], "int64"))
     every, rounds = spec["evaluate"]["every"], spec["rounds"]
     shown = [round for round in points["round"].unique() if round == rounds or is_evaluated(round, every)]
-    points = points.reset_index(drop=True).sort_values(["run", "round"])
+    points = points[points["round"] <= rounds].reset_index(drop=True).sort_values(["run", "round"])
     final = ~points.duplicated("run", keep="last") & ~np.isfinite(points["train_loss"])
     return pd.DataFrame(points[points["round"].isin(shown) | final]).reset_index(drop=True)
 

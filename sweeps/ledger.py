@@ -1,5 +1,6 @@
 """A results folder as the command that writes it sees it: what it holds, and what is still missing."""
 
+import math
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,24 +13,17 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from fedsweep.orchestrator import checkpoint
-from fedsweep.orchestrator.job import Run, Shape, Trial
-from fedsweep.orchestrator.placement import Host, Placement, Request
+from fedsweep.orchestrator.job import Trial
+from fedsweep.orchestrator.placement import Placement, Request
+from fedsweep.orchestrator.session import Session
 from fedsweep.sweeps import manifest
 from fedsweep.sweeps.assembly import Assembly
 from fedsweep.sweeps.manifest import Entry, Manifest
 from fedsweep.trainables.device import gpu_memory
 from fedsweep.trainables.errors import InputError, require
+from fedsweep.trainables.schedule import Run
 
-OUTPUTS = (
-    "curves.parquet",
-    "runs.csv",
-    "summary.csv",
-    "report.html",
-    "figures",
-    "tensorboard",
-    "trials",
-    "tune",
-)
+OUTPUTS = ("curves.parquet", "runs.csv", "summary.csv", "report.html", "figures", "tensorboard", "trials")
 LIBRARIES = ("fedsweep", "torch", "torchvision", "ray", "mlflow", "numpy")
 MAX_TRIALS = 20_000
 
@@ -75,20 +69,21 @@ class Ledger:
             self._continue(old)
 
     def _continue(self, old: Manifest) -> None:
-        cure = "Undo that, or start a new sweep with --out."
-        if change := manifest.change(old, self.record):
-            raise InputError(
-                f"{self.folder} holds a sweep whose results would no longer hold: {change}. {cure}"
+        record, cure = self.record, "Undo that, or start a new sweep with --out."
+        if change := manifest.change(old, record):
+            raise InputError(f"{self.folder} holds another sweep: {change}. {cure}")
+        record.id, record.trials, record.versions = old.id, old.trials, old.versions
+        record.digests = old.digests | record.digests
+        record.past_axes = sorted({*old.past_axes, *old.axes})
+        record.past_rounds = sorted({*old.past_rounds, old.spec["rounds"]})
+        # An extension may be taken back. Otherwise a run cannot end at a round that it has passed.
+        rounds = record.spec["rounds"]
+        for trial, _ in record.holders():
+            saved = checkpoint.read(self.folder, trial)
+            require(
+                saved.round < rounds or (rounds in record.past_rounds and saved.has_point(rounds)),
+                f"{self.folder} has runs at round {saved.round} already, and rounds is now {rounds}. {cure}",
             )
-        kept = {"id": old.id, "trials": old.trials, "hardware": old.hardware}
-        self.record = self.record.model_copy(update={**kept, "digests": old.digests | self.record.digests})
-        rounds = self.record.spec["rounds"]
-        done = max(
-            (checkpoint.read(self.folder, trial).round for trial, _ in self.record.holders()), default=0
-        )
-        require(
-            done <= rounds, f"{self.folder} holds {done} rounds already, and rounds is now {rounds}. {cure}"
-        )
 
     def unfinished(self) -> list[tuple[Trial, list[Run], int]]:
         """The recorded trials that have work left: with their runs that are still wanted, and their round."""
@@ -107,42 +102,49 @@ class Ledger:
         }
         return {key: runs for key, runs in missing.items() if runs}
 
-    def plan(self, hosts: list[Host]) -> Placement:
-        """Gives every missing run a trial. Recorded trials keep their runs and, if they can, their shape."""
+    def plan(self, session: Session) -> Placement:
+        """Gives every missing run a trial. On its own hardware a recorded trial stays, to keep its bits."""
         record, request = self.record, Request(**self.assembly.sweep.spec.placement.model_dump())
+        hosts, memory = session.hosts(), gpu_memory()
+        if memory is None and not session.address:  # Ray also counts GPUs that this torch cannot use.
+            hosts = [replace(host, gpus=0) for host in hosts]
         workloads = {key: cell.workload for key, cell in self.assembly.cells.items()}
-        placement = Placement(hosts, request, workloads, gpu_memory())
+        placement = Placement(hosts, request, workloads, memory or math.inf)
         hardware = f"{sorted((host.cpus, host.gpus) for host in hosts)} {request}"
-        begun, fresh = self.unfinished(), placement.blocks(self.unplanned())
-        count = len(begun) + len(fresh)
+
+        def stays(trial: Trial, runs: list[Run]) -> bool:
+            fits = placement.capacity(trial.shape) >= trial.shape.actors
+            return trial.hardware == hardware and runs == trial.runs and fits
+
+        work = [(t.setting, runs, self._source(t)) for t, runs, _ in self.unfinished() if not stays(t, runs)]
+        work += [(key, runs, None) for key, runs in self.unplanned().items()]
+        cuts = zip(work, placement.cut([(key, runs) for key, runs, _ in work]), strict=True)
+        fresh = [(key, runs, source) for (key, _, source), blocks in cuts for runs in blocks]
+        count, cure = len(fresh), "Raise placement.stepsizes_per_trial."
         require(
-            count <= MAX_TRIALS,
-            f"{count:,} trials, and the limit is {MAX_TRIALS:,}. Raise stepsizes_per_trial.",
+            count <= MAX_TRIALS, f"The sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}. {cure}"
         )
-        shapes = placement.shapes([(trial.setting, runs) for trial, runs, _ in begun] + fresh)
-        changed = {}
-        for (trial, runs, _), shape in zip(begun, shapes, strict=False):
-            if hardware == record.hardware and placement.capacity(trial.shape) >= trial.shape.actors:
-                shape = trial.shape
-            if runs == trial.runs:
-                changed[trial.name] = replace(trial, shape=shape)
-            else:
-                has_own = checkpoint.path_of(self.folder, trial.name).exists()
-                self._add(trial.setting, runs, shape, trial.name if has_own else trial.source)
-        for (key, runs), shape in zip(fresh, shapes[len(begun) :], strict=True):
-            self._add(key, runs, shape, None)
-        record.trials, record.hardware = [changed.get(trial.name, trial) for trial in record.trials], hardware
+        shapes = placement.shapes([(key, runs) for key, runs, _ in fresh]) if fresh else []
+        for (key, runs, source), shape in zip(fresh, shapes, strict=True):
+            record.trials.append(Trial(self._name(key, runs), key, runs, shape, source, hardware))
+        for name, now in _versions().items():
+            record.versions[name] = ", ".join(dict.fromkeys([*record.versions[name].split(", "), now]))
         return placement
 
-    def _add(self, key: str, runs: list[Run], shape: Shape, source: str | None) -> None:
-        trials, k = self.record.trials, self.record.settings[key].axes["local_steps"]
+    def _source(self, trial: Trial) -> str | None:
+        return trial.name if checkpoint.path_of(self.folder, trial.name).exists() else trial.source
+
+    def _name(self, key: str, runs: list[Run]) -> str:
         ends = "..".join(f"{size:g}" for size in dict.fromkeys([runs[0][0], runs[-1][0]]) if size is not None)
-        trials.append(
-            Trial(f"{len(trials):04}_K={k}" + (ends and f"_stepsize={ends}"), key, runs, shape, source)
-        )
+        k = self.record.settings[key].axes["local_steps"]
+        return f"{len(self.record.trials):04}_K={k}" + (ends and f"_stepsize={ends}")
 
     def save(self) -> None:
         self.record.write(self.folder)
+
+
+def _versions() -> dict[str, str]:
+    return {"python": python_version(), **{name: version(name) for name in LIBRARIES}}
 
 
 def _describe(assembly: Assembly) -> Manifest:
@@ -150,7 +152,7 @@ def _describe(assembly: Assembly) -> Manifest:
         id=uuid.uuid4().hex,
         spec=assembly.resolved(),
         axes=assembly.sweep.axes,
-        versions={"python": python_version(), **{name: version(name) for name in LIBRARIES}},
+        versions=_versions(),
         digests=assembly.digests(),
         settings={
             key: Entry(axes=cell.axes, stepsizes=cell.stepsizes, least_loss=cell.least_loss)

@@ -14,7 +14,7 @@ import torch
 
 from fedsweep.sweeps.components import Resolved, at, resolve
 from fedsweep.sweeps.spec import Component
-from fedsweep.trainables.data.dataset import Data, Task
+from fedsweep.trainables.data.dataset import Data, Samples, Task
 from fedsweep.trainables.data.factories import from_factory
 from fedsweep.trainables.data.partitions import from_function
 from fedsweep.trainables.data.sources import SOURCES, SUFFIXES
@@ -42,14 +42,22 @@ def resolve_data(component: Component) -> Resolved:
     return replace(part, arguments={**part.arguments, "seed": seed})
 
 
-def load_data(part: Resolved, task: Task) -> Data:
+def load_data(part: Resolved, task: Task, dtype: str) -> Data:
     data, arguments = part.target, dict(part.arguments)
     with seeded(arguments["seed"]), at("data"):
         if callable(data):
             if "seed" not in inspect.signature(data).parameters:
                 del arguments["seed"]
             data = data(**arguments)
-        return prepare_targets(data if part.code is None else from_factory(data), task)
+        data = prepare_targets(data if part.code is None else from_factory(data), task)
+    return replace(data, train=_narrowed(data.train, dtype), test=data.test and _narrowed(data.test, dtype))
+
+
+def _narrowed(samples: Samples, dtype: str) -> Samples:
+    """Inputs in no more precision than the model has, which saves memory and a cast at every step."""
+    return (
+        Samples(samples.x.astype(dtype, copy=False), samples.y) if samples.x.dtype == "float64" else samples
+    )
 
 
 def federate(partition: Resolved, data: Data, nodes: int, seed: int, *, equal: bool) -> Federation:

@@ -7,10 +7,11 @@ from typing import Any
 from pydantic import BaseModel, ValidationError, field_validator
 
 from fedsweep.orchestrator.files import replacing
-from fedsweep.orchestrator.job import Run, Trial
+from fedsweep.orchestrator.job import Trial
 from fedsweep.sweeps.reading import is_path
 from fedsweep.sweeps.spec import AXES
 from fedsweep.trainables.errors import InputError, require
+from fedsweep.trainables.schedule import Run
 
 FILE = "sweep.json"
 FORMAT = 1
@@ -36,8 +37,9 @@ class Manifest(BaseModel):
     digests: dict[str, str]
     settings: dict[str, Entry]
     holdings: dict[str, list[int | str]]
-    hardware: str = ""
-    """What the trials' shapes were chosen for."""
+    past_axes: list[str] = []
+    past_rounds: list[int] = []
+    """The axes and the `rounds` of every spec that ran here."""
     trials: list[Trial] = []
     """Of every spec that ran here, oldest first. A run belongs to the last trial that lists it."""
     failures: dict[str, str] = {}
@@ -90,7 +92,7 @@ def change(old: Manifest, new: Manifest) -> str | None:
         before, after = old.spec.get(key), new.spec.get(key)
         if key in FREE or (key == "stepsize" and isinstance(before, list) and isinstance(after, list)):
             continue
-        if key in AXES and (key in old.axes or key in new.axes):
+        if key in AXES and key in (*old.axes, *old.past_axes, *new.axes):
             continue
         if difference := _difference(key, before, after):
             return difference + (f" (as a list, {key} would be an axis)" if key in AXES else "")
@@ -100,14 +102,10 @@ def change(old: Manifest, new: Manifest) -> str | None:
 
 def _difference(place: str, before: Any, after: Any) -> str | None:
     if isinstance(before, dict) and isinstance(after, dict):
-        # Files may move. Their digests tell whether they changed.
-        keys = [key for key in {**before, **after} if not (is_path(key) and _is_file(before, after, key))]
+        # Data files may move. The data's digest tells whether they changed.
+        keys = [key for key in {**before, **after} if not (place == "data" and is_path(key))]
         found = (_difference(f"{place}.{key}", before.get(key), after.get(key)) for key in keys)
         return next(filter(None, found), None)
     if before == after or str(before) == str(after) == "nan":
         return None
     return f"{place} was {json.dumps(before):.80} and is now {json.dumps(after):.80}"
-
-
-def _is_file(before: dict[str, Any], after: dict[str, Any], key: str) -> bool:
-    return all(each.get(key) is None or str(each[key]).startswith("/") for each in (before, after))

@@ -72,7 +72,9 @@ def parse(text: str | bytes, place: str) -> Any:
 def did_you_mean(word: object, options: Iterable[str]) -> str:
     names = list(options)
     close = difflib.get_close_matches(str(word), names, 1)
-    return f"Did you mean {close[0]}?" if close else f"The choices are: {', '.join(names) or 'none'}."
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"The choices are: {', '.join(names)}." if 0 < len(names) <= 25 else "Check the spelling."
 
 
 def presets() -> dict[str, str]:
@@ -120,6 +122,8 @@ def _read_named(source: str) -> dict[str, Any]:
 
 def _set(target: Any, keys: list[str], value: Any, override: str, parent: str = "") -> Any:
     """A copy of `target` with the value at `keys` replaced. Null removes the key."""
+    if parent == "algorithm" and target is None:
+        target = "local_sgd"
     if parent in COMPONENTS and (isinstance(target, str) or callable(target)):
         target = {"name": target}
     if parent in COMPONENTS and isinstance(target, list):

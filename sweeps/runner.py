@@ -50,10 +50,10 @@ def run(
 
         assembly = Assembly(sweep)
         if not folder.exists():  # A sweep that can never fit leaves no folder behind.
-            Ledger(folder, assembly).plan(session.hosts())
+            Ledger(folder, assembly).plan(session)
         held.enter_context(locked(folder))
         ledger = Ledger(folder, assembly)
-        placement = ledger.plan(session.hosts()) if ledger.unfinished() or ledger.unplanned() else None
+        placement = ledger.plan(session) if ledger.unfinished() or ledger.unplanned() else None
         ledger.save()
         mirror = held.enter_context(Mirror(folder, uri, folder / LOG))
         runs = sum(len(each) for each in ledger.record.wanted().values())

@@ -34,9 +34,14 @@ def _no_truth_value(value: Any) -> Any:
     return value
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
 def _listed(value: Any) -> list[Any]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    values = list(value) if isinstance(value, list | tuple | range) else [value]
+    values = [
+        each.item() if hasattr(each, "item") else each for each in (value if _is_list(value) else [value])
+    ]
     if not values:
         raise ValueError("the list is empty. Give at least one value")
     return values
@@ -208,7 +213,7 @@ class Sweep(Section):
 def load(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Sweep:
     raw = read(source, overrides)
     place = "spec" if isinstance(source, Mapping) else str(source)
-    axes = [axis for axis in AXES if axis == "local_steps" or isinstance(raw.get(axis), list | tuple | range)]
+    axes = [axis for axis in AXES if axis == "local_steps" or _is_list(raw.get(axis))]
     grid = theorem = None
     try:
         if isinstance(stepsize := raw.get("stepsize"), Mapping) and "theorem" in stepsize:

@@ -6,9 +6,9 @@ from functools import cache
 
 import torch
 
-from fedsweep.orchestrator.job import Run
 from fedsweep.sweeps.assembly import Cell
 from fedsweep.trainables.data.dataset import Data
+from fedsweep.trainables.schedule import Run
 from fedsweep.trainables.training import Training
 
 EVALUATION_FLOPS = 3e10

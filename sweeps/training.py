@@ -19,21 +19,21 @@ HOPELESS_FAILURES = 3
 def train(ledger: Ledger, placement: Placement, session: Session, console: Console) -> None:
     """Tune retries a trial a few times. Beyond that, or if Ray itself dies, Ray is started anew."""
     settings = usercode.dumps({key: cell.setting for key, cell in ledger.assembly.cells.items()})
-    before, fruitless = None, 0
+    rounds, before, fruitless = ledger.assembly.sweep.spec.rounds, None, 0
     while todo := _todo(ledger):
-        reached = {trial.name: round for trial, round in todo}
-        fruitless = fruitless + 1 if reached == before else 0
+        left = sum(len(trial.runs) * (rounds - round) for trial, round in todo)
+        fruitless = fruitless + 1 if left == before else 0
         if fruitless == FRUITLESS_PASSES:
             text = f"Its processes kept dying. {ledger.folder / LOG} has their last words."
-            for name in reached:
-                _fail(ledger, Failure(name, text), console)
+            for trial, _ in todo:
+                _fail(ledger, Failure(trial.name, text), console)
             return
         if before is not None:
             console.print("Some trials were lost. Starting them again from their checkpoints.")
             session.end()
-            placement = ledger.plan(session.hosts())  # Hosts may have gone.
+            placement = ledger.plan(session)  # Hosts may have gone.
             ledger.save()
-        before = reached
+        before = left
         if not _pass(ledger, placement, session, settings, console):
             session.end()
             return

@@ -1,6 +1,5 @@
 """The user's own code: found by `file.py:name` or `package.module:name`, and sent to hosts that lack it."""
 
-import difflib
 import dis
 import functools
 import hashlib
@@ -10,13 +9,14 @@ import io
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from fedsweep.sweeps.reading import did_you_mean
 from fedsweep.trainables.errors import InputError, require
 
 _sources: dict[Path, bytes] = {}
@@ -34,7 +34,8 @@ def resolve(reference: str) -> Any:
     found = _load_file(Path(place).expanduser().resolve()) if is_file else _load_module(place)
     for part in name.split("."):
         if not hasattr(found, part):
-            raise InputError(f"{place} defines no `{name}`. {_suggest(part, dir(found))}")
+            public = [each for each in dir(found) if not each.startswith("_")]
+            raise InputError(f"{place} defines no `{name}`. {did_you_mean(part, public)}")
         found = getattr(found, part)
     _remember_sources()
     return found
@@ -45,15 +46,10 @@ def _remember_sources() -> None:
         _sources.setdefault(file, _read(file))
 
 
-def _suggest(wanted: str, options: Iterable[str]) -> str:
-    close = difflib.get_close_matches(wanted, [name for name in options if not name.startswith("__")], 1)
-    return f"Did you mean {close[0]}?" if close else "Check the spelling."
-
-
 def _load_file(file: Path) -> ModuleType:
     nearby = (other.name for other in file.parent.glob("*.py"))
     if not file.is_file():
-        raise InputError(f"{file}: no such file. {_suggest(file.name, nearby)}")
+        raise InputError(f"{file}: no such file. {did_you_mean(file.name, nearby)}")
     _enter(file.parent)
     root = file.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -91,7 +87,7 @@ def _load_module(name: str) -> ModuleType:
         folders = getattr(sys.modules.get(parent), "__path__", [here])
         nearby = [entry.stem for folder in folders for entry in Path(folder).glob("*")]
         raise InputError(
-            f"{error.name}: no such module is installed or in the current folder. {_suggest(missing, nearby)}"
+            f"{error.name}: no such module is installed, or in this folder. {did_you_mean(missing, nearby)}"
         ) from None
 
 

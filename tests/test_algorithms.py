@@ -8,6 +8,7 @@ import pytest
 import torch
 from in_process import PERCEPTRON, Case, as_team, table
 from pandas.testing import assert_frame_equal
+from torch.nn.functional import binary_cross_entropy
 from torch.testing import assert_close
 
 import fedsweep
@@ -112,6 +113,17 @@ def test_a_diverging_neighbour_changes_nothing_and_is_dropped(name):
     together = table(training.advance(6))
     assert_same_curves(together.loc[0], case.curves(runs=case.runs[:1]).loc[0])
     assert training.alive == [0]
+    assert not np.isfinite(together.loc[1].train_loss.iloc[-1])
+
+
+@pytest.mark.parametrize("lanes", [1, None])
+def test_a_loss_that_raises_on_nan_only_ends_the_diverged_run(lanes):
+    def loss(output, target):
+        return binary_cross_entropy(output[:, 0].sigmoid(), target.to(output.dtype)) + output.square().mean()
+
+    case = Case(PERCEPTRON, loss=loss, stepsize=[0.02, 1e30], local_steps=8)
+    together = case.curves(lanes=lanes)
+    assert_same_curves(together.loc[0], case.curves(runs=case.runs[:1]).loc[0])
     assert not np.isfinite(together.loc[1].train_loss.iloc[-1])
 
 
@@ -222,6 +234,57 @@ def test_a_subclass_inherits_no_licence_to_pool():
     assert torch.equal(pooled.model(), apart.model())
 
 
+@dataclass
+class Momenta(fedsweep.LocalSGD):
+    """Momentum on the nodes and on the server, kept in place or by assigning new tensors."""
+
+    in_place: bool = True
+
+    def server_state(self, model):
+        return {"last": torch.zeros_like(model)}
+
+    node_state = server_state
+
+    def keep(self, state, value):
+        state["last"] = state["last"].copy_(value) if self.in_place else value
+
+    def step(self, local):
+        velocity = 0.5 * local.memory["last"]
+        local.gradient(local.model)(velocity, torch.ones_like(local.stepsize))
+        self.keep(local.memory, velocity)
+        local.model = local.model - local.stepsize * velocity
+
+    def update(self, server, sums, phase):
+        server["model"] = server["model"] + sums[0] + 0.5 * server["last"]
+        self.keep(server, sums[0])
+
+
+@pytest.mark.parametrize("drawn", [None, 3])
+def test_an_algorithm_may_assign_its_state(drawn):
+    cases = [Case(PERCEPTRON, algorithm=Momenta(drawn=drawn, in_place=way)) for way in (True, False)]
+    assert_close(cases[0].model(), cases[1].model(), rtol=1e-12, atol=0)
+
+
+def test_mistakes_that_would_give_wrong_numbers_are_named():
+    class Twice(fedsweep.LocalSGD):
+        def step(self, local):
+            gradient = local.gradient(local.model)
+            for _ in range(2):
+                gradient(local.model, -local.stepsize / 2)
+
+    class Counter(fedsweep.LocalSGD):
+        def server_state(self, model):
+            return {"t": torch.zeros(1)}
+
+    for changes, cause in [
+        ({"algorithm": Twice}, "added once"),
+        ({"algorithm": Counter}, "a row for each run"),
+        ({"loss": lambda output, target: output.log().mean()}, "not finite before the first step"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            Case(PERCEPTRON, **changes).model()
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -235,6 +298,7 @@ def test_a_subclass_inherits_no_licence_to_pool():
         ({"algorithm": {"name": "ld_sgd", "drawn": 2}}, "without a server"),
         ({"algorithm": {"name": "fedavg", "drawn": 7}}, "drawn must be"),
         ({"algorithm": {"name": "fedavg", "scheme": "I"}}, "needs `drawn`"),
+        ({"algorithm": {"name": "fedavg", "gamma": 5}}, "needs `decay: step`"),
         ({"algorithm": "local_power"}, "needs `problem: pca`"),
         (
             {"problem": "pca", "model": None, "loss": None, "batch_size": None},

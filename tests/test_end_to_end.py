@@ -146,13 +146,17 @@ def test_a_shorter_sweep_extends_to_the_same_curves(first, here):
     fedsweep.run(
         *SWEEP, "rounds=5", "local_steps=3", "stepsize=[0.1, 0.2, 1e25]", "seeds=1", out="out", quiet=True
     )
-    before = contents(here / "out/trials")
+    before, short = contents(here / "out/trials"), curves(here / "out")
     outcome = fedsweep.run(*SWEEP, out="out", quiet=True)
     assert_frame_equal(curves(here / "out"), curves(first["folder"]), rtol=1e-9)
     assert_matches("sqlite:///mlflow.db", outcome)
     assert before.items() <= contents(here / "out/trials").items()
     continued = [trial for trial in manifest.read(here / "out").trials if trial.source]
     assert (0.1, 1) in [run for trial in continued for run in trial.runs]
+    back = fedsweep.run(
+        *SWEEP, "rounds=5", "local_steps=3", "stepsize=[0.1, 0.2, 1e25]", "seeds=1", out="out", quiet=True
+    )
+    assert_frame_equal(back.curves, short, check_exact=True)
 
 
 def test_a_finished_sweep_computes_nothing_and_may_be_narrowed(first, here):
@@ -170,7 +174,7 @@ def test_a_finished_sweep_computes_nothing_and_may_be_narrowed(first, here):
     [
         ("batch_size=2", "batch_size was 1 and is now 2"),
         ("data.seed=1", "data.seed was 0 and is now 1"),
-        ("rounds=11", "holds 12 rounds already"),
+        ("rounds=11", "at round 12 already"),
         ("evaluate.every=2", "evaluate.every"),
         ("weights=size", "weights was"),
     ],

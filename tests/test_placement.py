@@ -18,7 +18,8 @@ def place(hosts, workload, ks=(1, 2, 5, 10, 20), stepsizes=10, gpu_memory=80 * G
     placement = Placement(
         hosts, Request(**wishes), {str(k): replace(workload, local_steps=k) for k in ks}, gpu_memory
     )
-    trials = placement.blocks({str(k): runs for k in ks})
+    cuts = placement.cut([(str(k), runs) for k in ks])
+    trials = [(str(k), some) for k, blocks in zip(ks, cuts, strict=True) for some in blocks]
     assert [run for _, some in trials for run in some] == runs * len(ks)
     (shape,) = set(placement.shapes(trials))
     return len(trials), shape.actors, shape.cpus, shape.gpus

@@ -2,13 +2,14 @@
 
 import sys
 
+import numpy as np
 import pytest
 from commands import TINY, complete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedsweep.sweeps.assembly import Assembly
-from fedsweep.sweeps.reading import presets
+from fedsweep.sweeps.reading import presets, read
 from fedsweep.sweeps.spec import Spec, load
 from fedsweep.trainables.errors import InputError
 
@@ -32,6 +33,7 @@ def test_numbers_are_read_as_people_mean_them():
 
 def test_a_list_makes_an_axis():
     assert load("perceptron").axes == ["local_steps"]
+    assert load({**read("perceptron"), "nodes": np.array([4, 8])}).axes == ["nodes", "local_steps"]
     assert load("perceptron", ["batch_size=[1, full]", "nodes=[4]"]).axes == [
         "nodes",
         "batch_size",

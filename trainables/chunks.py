@@ -41,8 +41,10 @@ class Chunk:
         self.nodes = self._send(self.members[: self.width, None])
         self.shares, self.importance = self._send(shares), self._send(importance[:, None])
         self.rates = None if draw.rates is None else self._send(draw.rates[at, None])
-        low, high = self.members[0] - first, self.members[-1] + 1 - first
-        self.place = slice(low, high) if high - low == len(at) else self._send(self.members - first)
+        self.first, end = int(self.members[0] - first), self.members[-1] + 1 - first
+        self.place = (
+            slice(self.first, end) if end - self.first == len(at) else self._send(self.members - first)
+        )
         """Where these nodes are among the actor's."""
         self._steps, self._rows = range(0), torch.empty(0)
 

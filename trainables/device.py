@@ -1,7 +1,6 @@
 """Sets a process up to train: fast, and the same way every time."""
 
 import ctypes
-import math
 import os
 import platform
 
@@ -27,8 +26,8 @@ def claim(*, gpu: bool, threads: int) -> torch.device:
     return torch.device("cuda", 0)
 
 
-def gpu_memory() -> float:
-    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf
+def gpu_memory() -> int | None:
+    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

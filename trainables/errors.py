@@ -15,6 +15,8 @@ def require(condition: object, message: str) -> None:
 
 def user_traceback(error: BaseException) -> str:
     """The formatted traceback from the first frame of the user's code, or whole where there is none."""
+    if isinstance(error, InputError):
+        return str(error)
     ours, entry = {"fedsweep", "torch", *sys.stdlib_module_names}, error.__traceback__
     while entry and entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ours:
         entry = entry.tb_next

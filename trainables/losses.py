@@ -45,12 +45,12 @@ class CrossEntropy(Loss):
         return len(data.classes)
 
     def values(self, output: Tensor, target: Tensor) -> Tensor:
-        return -_softmax(output, torch.log_softmax).gather(-1, _places(output, target)).squeeze(-1)
+        places = target.expand(output.shape[:-1]).unsqueeze(-1)
+        return -_softmax(output, torch.log_softmax).gather(-1, places).squeeze(-1)
 
     def slope(self, output: Tensor, target: Tensor) -> Tensor:
-        places = _places(output, target)
-        minus_one = _signs_table(output.dtype, output.device)[0].expand(places.shape)
-        return output.copy_(_softmax(output, torch.softmax)).scatter_add_(-1, places, minus_one)
+        one_hot = torch.arange(output.shape[-1], device=output.device) == target.unsqueeze(-1)
+        return output.copy_(_softmax(output, torch.softmax)).sub_(one_hot.to(output.dtype))
 
     def correct(self, output: Tensor, target: Tensor) -> Tensor:
         return output.argmax(-1) == target
@@ -61,10 +61,6 @@ def _softmax(output: Tensor, function: Callable[[Tensor, int], Tensor]) -> Tenso
     if output.shape[-1] < 32 and output.numel() > 2048 and output.is_cpu:
         return function(output.movedim(-1, 0), 0).movedim(0, -1)
     return function(output, -1)
-
-
-def _places(output: Tensor, target: Tensor) -> Tensor:
-    return target.expand(output.shape[:-1]).unsqueeze(-1)
 
 
 class Margin(Loss):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from .algorithms.local_sgd import Local
 from .algorithms.participation import Draw
 from .chunks import Chunk, chunks
+from .errors import require
 from .problems.problem import Gradient, Problem
 from .setting import Setting
 from .stack import Stack
@@ -28,6 +30,11 @@ class Round:
         self._spaces: dict[int, tuple[Tensor, Tensor, Tensor, list[Tensor]]] = {}
 
     def __call__(self, stack: Stack, round: int) -> None:
+        # Autograd's bookkeeping is a good part of a small model's step, even where nothing needs a gradient.
+        with nullcontext() if self.problem.uses_autograd else torch.inference_mode():
+            self._play(stack, round)
+
+    def _play(self, stack: Stack, round: int) -> None:
         algorithm, problem = self.algorithm, self.problem
         draw, parts, samples = self._draw(stack, round)
         phases = algorithm.phases(self.setting.local_steps, round)
@@ -46,8 +53,8 @@ class Round:
                     _accumulate(total, value, chunk.shares)
                 if own.numel():
                     _accumulate(buffer_change, own.sub_(stack.buffers.unsqueeze(1)), chunk.shares)
-                if not isinstance(chunk.place, slice):
-                    for name, value in local.memory.items():
+                for name, value in local.memory.items():
+                    if value.data_ptr() != stack.memory[name][:, chunk.first :].data_ptr():  # It is no view.
                         stack.memory[name][:, chunk.place] = value
             self.team.add_up(flat)
             algorithm.exchange(stack.memory, self.team)
@@ -58,6 +65,9 @@ class Round:
             if draw.growth:
                 sums[0].add_(stack.server["model"], alpha=draw.growth)
             algorithm.update(stack.server, sums, phase)
+            for name, value in stack.server.items():
+                if value.untyped_storage().data_ptr() == flat.data_ptr():  # The sums are work space.
+                    stack.server[name] = value.clone()
             stack.step += count
         stack.samples += samples * sum(phases)
         stack.bytes += (
@@ -73,8 +83,18 @@ class Round:
         def gradient(at: Tensor) -> Gradient:
             if chunk.idle:
                 return lambda out, scale: None
-            add = self.problem.gradient(at, buffers, chunk.batch(local.step))
-            return _with_decay(add, at * decay) if decay else add
+            pending = [self.problem.gradient(at, buffers, chunk.batch(local.step))]
+            pull = at * decay if decay else None
+
+            def add(out: Tensor, scale: Tensor) -> None:
+                require(
+                    pending, "algorithm: a gradient is added once. To reuse it, add it to a tensor of zeros."
+                )
+                pending.pop()(out, scale)
+                if pull is not None:
+                    out.addcmul_(pull, scale)
+
+            return add
 
         stepsize = stack.stepsizes if chunk.rates is None else stack.stepsizes * chunk.rates
         server = {name: value.unsqueeze(1) for name, value in stack.server.items()}
@@ -121,14 +141,6 @@ class Round:
     def release(self) -> None:
         """Frees the work space. For when the stacks have changed in size."""
         self._spaces.clear()
-
-
-def _with_decay(add: Gradient, pull: Tensor) -> Gradient:
-    def add_both(out: Tensor, scale: Tensor) -> None:
-        add(out, scale)
-        out.addcmul_(pull, scale)
-
-    return add_both
 
 
 def _accumulate(total: Tensor, values: Tensor, shares: Tensor) -> None:

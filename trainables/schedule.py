@@ -1,6 +1,9 @@
-"""The rounds at which a run is looked at. They depend on nothing but `every`, so all runs share them."""
+"""Runs, and the rounds at which they are looked at. Those depend on nothing but `every`."""
 
 import bisect
+
+Run = tuple[float | None, int]
+"""(stepsize, seed)"""
 
 MAX_ROUNDS = 10**9
 

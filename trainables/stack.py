@@ -11,9 +11,7 @@ from torch import Tensor
 from .algorithms.local_sgd import LocalSGD, State
 from .data.dataset import Array
 from .problems.problem import Problem
-
-Run = tuple[float | None, int]
-"""(stepsize, seed)"""
+from .schedule import Run
 
 
 @dataclass(eq=False)

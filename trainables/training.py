@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from .data.dataset import Array, Data
+from .errors import require
 from .metrics import Metrics
 from .problems.problem import Problem
 from .round import Round
-from .schedule import is_evaluated, next_evaluation, next_landmark
+from .schedule import Run, is_evaluated, next_evaluation, next_landmark
 from .setting import Setting
-from .stack import Run, Stack
+from .stack import Stack
 from .team import Team
 
 Points = dict[str, Array]
@@ -60,6 +61,8 @@ class Training:
             round = start
             if round == 0:
                 points.append(self._points(stack, 0))
+                finite = np.isfinite(points[-1]["train_loss"]).all()
+                require(finite, "The loss is not finite before the first step. Check the loss and the data.")
             while round < until and stack.runs:
                 landmark = next_landmark(round)
                 pause = min(until, landmark, next_evaluation(round, every))

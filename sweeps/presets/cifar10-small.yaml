@@ -9,5 +9,5 @@ weights: equal
 rounds: 3000
 batch_size: 8
 local_steps: [1, 2, 5, 10, 20]
-stepsize: 0.05
+stepsize: 0.02  # The best over all K of 0.02, 0.05, 0.1 and 0.2, after 150 rounds.
 seeds: [0, 1, 2]

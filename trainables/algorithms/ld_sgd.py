@@ -50,7 +50,12 @@ class LDSGD(LocalSGD):
     def _mixing(self, nodes: int) -> np.ndarray:
         require(nodes <= MAX_NODES, f"a graph has at most {MAX_NODES:,} nodes.")
         given = [self.graph != "ring", self.edges is not None, self.matrix is not None]
-        require(sum(given) <= 1 and self.graph_seed >= 0, "give one of graph, edges and matrix.")
+        require(sum(given) <= 1, "give one of graph, edges and matrix.")
+        require(
+            0 < self.probability <= 1 and self.graph_seed >= 0, "probability or graph_seed is out of range."
+        )
+        drawn = self.graph == "random" or (self.probability, self.graph_seed) == (0.5, 0)
+        require(drawn, "probability and graph_seed need `graph: random`.")
         if self.matrix is not None:
             square = [len(row) for row in self.matrix] == [nodes] * nodes
             require(square, f"matrix must have {nodes} rows of {nodes} numbers, one for each node.")

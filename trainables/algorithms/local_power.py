@@ -27,8 +27,11 @@ class LocalPower(LocalSGD):
 
     def prepare(self, problem: Problem, federation: Federation, local_steps: int) -> None:
         require(isinstance(problem, PCA), "local_power needs `problem: pca`.")
-        require(self.drawn is None, "every node takes part in local_power. Remove `drawn`.")
-        require(self.decay == "none", "local_power has no stepsize to decay. `halve: true` decays K.")
+        everyone = (self.drawn, self.scheme) == (None, LocalSGD.scheme)
+        require(everyone, "every node takes part in local_power. Remove `drawn` and `scheme`.")
+        require(
+            (self.decay, self.gamma) == ("none", 1), "it has no stepsize to decay. `halve: true` decays K."
+        )
         require(federation.sizes.all(), "local_power needs data on every node. Use fewer nodes.")
         assert isinstance(problem, PCA)
         self.shape = problem.shape

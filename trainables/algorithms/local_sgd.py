@@ -27,7 +27,7 @@ class Local:
     server: State
     """The server's state, to read only."""
     memory: State
-    """What these nodes keep from round to round. Change it in place."""
+    """What these nodes keep from round to round."""
     gradient: Callable[[Tensor], Gradient]
     """`gradient(at)(out, scale)` adds `scale` times this step's minibatch gradient at `at` to `out`."""
     nodes: Tensor
@@ -76,6 +76,7 @@ class LocalSGD:
         """Refuses a setting that makes no sense, and works out whatever depends on it."""
         require(not isinstance(problem, PCA), "`problem: pca` needs `algorithm: local_power`.")
         require(self.gamma > 0, "gamma must be positive.")
+        require(self.gamma == 1 or self.decay == "step", "gamma needs `decay: step`.")
         nodes = len(federation)
         require(self.drawn is None or 1 <= self.drawn <= nodes, f"drawn must be from 1 to the {nodes} nodes.")
         require(self.drawn or self.scheme == "renormalized", "a scheme needs `drawn`, the nodes in a round.")

@@ -15,6 +15,7 @@ from ..losses import Loss
 from ..models import require_size
 from ..problems.problem import Batch, Gradient, Problem
 from ..randomness import Purpose, keys
+from .divergence import each_part
 from .layout import Layout, named_tensors
 from .objective import Measures, Objective, UserLoss
 from .passes import Passes, seeded
@@ -35,6 +36,8 @@ def _varied_samples(data: Data, dtype: torch.dtype) -> tuple[Tensor, Tensor, Ten
 
 
 class Network(Problem):
+    uses_autograd = True
+
     def __init__(
         self,
         make_module: Callable[[], nn.Module],
@@ -176,8 +179,11 @@ class Network(Problem):
         samples = rows.shape[-1]
         chunk = min(samples, self._sizes.chunk) if self._additive else samples
         models, state, rows = as_lanes(x), as_lanes(buffers), as_lanes(rows.expand(*x.shape[:2], -1))
-        parts = Parts()
-        for part in split(len(models), self._most_lanes(chunk)):
+
+        def whole(gradient: Tensor) -> Pieces:
+            return Pieces([(slot, slot.view(gradient)) for slot in self._layout.weights], [])
+
+        def compute(part: Part) -> Pieces:
             model, own, total = models[part], state[part], None
             for start in range(0, samples, chunk):
                 some = slice(start, start + chunk)
@@ -188,8 +194,10 @@ class Network(Problem):
                 if chunk < samples:  # Factors grow with the samples, and their sum does not.
                     total = model.new_zeros(model.shape) if total is None else total
                     pieces.add_to(total, model.new_ones(model.shape[:-1]))
-                    pieces = Pieces([(slot, slot.view(total)) for slot in self._layout.weights], [])
-            parts.append((part, pieces))
+            return pieces if total is None else whole(total)
+
+        groups = split(len(models), self._most_lanes(chunk))
+        parts = Parts(each_part(groups, len(models), compute, lambda lane: whole(models[lane] * math.nan)))
         write_back(buffers, state)
         return parts
 
@@ -207,11 +215,17 @@ class Network(Problem):
             inputs, target = samples.take(some.expand(*x[part].shape[:-1], -1))
             return self._passes.measure(x[part], buffers[part], inputs, target, key[part])
 
-        parts = split(len(x), self._most_lanes(len(chunks[0])) if builtin else 1)
-        by_part = [_joined([measure(part, some) for some in chunks], torch.hstack) for part in parts]
-        return _joined(by_part, torch.vstack)
+        by_part = each_part(
+            split(len(x), self._most_lanes(len(chunks[0])) if builtin else 1),
+            len(x),
+            lambda part: _joined([measure(part, some) for some in chunks], torch.hstack),
+            lambda lane: (x.new_full(rows.shape, math.nan), None),
+        )
+        return _joined([measures for _, measures in by_part], torch.vstack)
 
 
 def _joined(measures: list[Measures], join: Callable[[list[Tensor]], Tensor]) -> Measures:
-    correct = [each for _, each in measures if each is not None]
-    return join([losses for losses, _ in measures]), join(correct) if correct else None
+    losses = join([each for each, _ in measures])
+    if all(each is None for _, each in measures):
+        return losses, None
+    return losses, join([loss if each is None else each for loss, each in measures])  # Such a loss is NaN.

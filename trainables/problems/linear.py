@@ -11,6 +11,7 @@ from ..data.dataset import Array, Data
 from ..data.resident import Resident
 from ..errors import require
 from ..losses import Loss, SquaredHinge
+from ..networks.products import project
 from .problem import Batch, Constants, Gradient, Problem, distance_from
 
 CACHE_BYTES = 1 << 20
@@ -73,7 +74,7 @@ class Linear(Problem):
         weights, losses, hits = x.view(-1, self.features), [], []
         for part in rows.split(max(256, CACHE_BYTES // (2 * len(weights) * self.dtype.itemsize))):
             inputs, targets = self._take(self.test if test and self.test else self.train, part)
-            outputs = (inputs @ weights.T).view(len(part), len(x), self.outputs)
+            outputs = project(inputs, weights).view(len(part), len(x), self.outputs)
             losses.append(self.loss.values(outputs, targets))
             if (correct := self.loss.correct(outputs, targets)) is not None:
                 hits.append(correct)

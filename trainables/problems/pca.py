@@ -28,7 +28,9 @@ class PCA(Problem):
         require(
             features <= 8192, f"problem: pca takes at most 8,192 features, and the data has {features:,}."
         )
-        require(components <= features, f"problem.components: at most the data's {features} features.")
+        require(
+            components < features, f"problem.components: must be fewer than the data's {features} features."
+        )
         self.shape, self.parameters = (features, components), features * components
         self.flops, self.lanes, self.pool = 4 * self.parameters, max(1, 2**18 // self.parameters), 4096
 

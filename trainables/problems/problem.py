@@ -67,6 +67,7 @@ class Problem(ABC):
     """How many lanes are best computed at once. It follows from sizes, never from a timing."""
     flops: float
     """The arithmetic in one sample's gradient, roughly."""
+    uses_autograd: bool = False
     pool: int = 0
     """How many samples of several nodes are best pooled in one batch. 0 where samples interact, in a
     layer or in the loss: such a problem never gets `shares`, and is evaluated node by node."""
