@@ -1,5 +1,6 @@
 """The process that is connected to Ray. `session.py` starts it and says why it exists."""
 
+import gc
 import os
 import sys
 import threading
@@ -52,8 +53,10 @@ def end_with_parent(parent: int, private: Path) -> None:
 
 def main() -> None:
     descriptor, parent, private = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+    gc.set_threshold(50_000)  # Collecting would be a sixth of the time that the imports take.
     os.set_inheritable(descriptor, False)
-    sys.modules["torch"] = None  # type: ignore[assignment]  # Tune's TensorBoard writer would load it idly.
+    # Tune would spend seconds importing these, only to see whether they are there.
+    sys.modules.update(dict.fromkeys(["mlflow", "torch", "wandb"]))  # type: ignore[arg-type]
     watch = threading.Thread(target=end_with_parent, args=(parent, private), daemon=True)
     watch.start()
     with Connection(descriptor) as link:

@@ -37,6 +37,8 @@ SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "300",  # Tune's snapshot is never restored.
 }
+UNWATCHED = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+"""Without the Ray Dashboard, nobody reads what these spend a laptop's time on."""
 
 
 def embedded_environment(private: Path) -> dict[str, str]:
@@ -92,6 +94,8 @@ class Session:
         # Ray's socket paths leave 32 bytes for this folder, which rules out TMPDIR on many systems.
         self.private = Path(tempfile.mkdtemp(prefix="fedsweep-", dir="/tmp"))
         own = {} if self.address else embedded_environment(self.private)
+        if not (self.address or self.dashboard):
+            own |= UNWATCHED
         self.link, theirs = Pipe()
         arguments = [str(each) for each in (theirs.fileno(), os.getpid(), self.private)]
         with theirs, (self.private / LOG).open("wb") as log:

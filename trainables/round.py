@@ -78,12 +78,12 @@ class Round:
         self, stack: Stack, chunk: Chunk, model: Tensor, buffers: Tensor, round: int, phase: int, count: int
     ) -> Local:
         """Takes a chunk's nodes through `count` local steps."""
-        algorithm, decay = self.algorithm, self.setting.weight_decay
+        algorithm, decay, step = self.algorithm, self.setting.weight_decay, stack.step
 
         def gradient(at: Tensor) -> Gradient:
             if chunk.idle:
                 return lambda out, scale: None
-            pending = [self.problem.gradient(at, buffers, chunk.batch(local.step))]
+            pending = [self.problem.gradient(at, buffers, chunk.batch(step))]
             pull = at * decay if decay else None
 
             def add(out: Tensor, scale: Tensor) -> None:
@@ -103,9 +103,9 @@ class Round:
             model, server, memory, gradient, chunk.nodes, chunk.importance, phase, stepsize, stack.step
         )
         algorithm.begin(local)
-        for local.step in range(stack.step, stack.step + count):
-            rate = algorithm.rate(round, local.step)
-            local.stepsize = stepsize if rate == 1 else stepsize * rate
+        for step in range(stack.step, stack.step + count):
+            rate = algorithm.rate(round, step)
+            local.step, local.stepsize = step, stepsize if rate == 1 else stepsize * rate
             algorithm.step(local)
             self.team.beat()
         return local
