@@ -102,6 +102,7 @@ class Interrupted(BaseException):
 
 def main() -> None:
     gc.set_threshold(50_000)  # Collecting would be a sixth of the time that the imports take.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # A terminal may lack a name's letters.
     received: list[int] = []
 
     def interrupt(number: int, frame: FrameType | None) -> None:

@@ -117,7 +117,8 @@ def _read_named(source: str) -> dict[str, Any]:
         isinstance(raw, dict),
         f"{source}: a spec is lines of `key: value`. See `fedsweep presets perceptron`.",
     )
-    return _anchored({"name": path.stem, **raw}, path.absolute().parent)
+    given = {key: value for key, value in raw.items() if value is not None}
+    return _anchored({"name": path.stem, **given}, path.absolute().parent)
 
 
 def _set(target: Any, keys: list[str], value: Any, override: str, parent: str = "") -> Any:

@@ -1,6 +1,7 @@
 """The spec: its keys, their types and their limits. What needs torch to check is in `components.py`."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -58,7 +59,7 @@ def _distinct(values: list[T]) -> list[T]:
 
 def _none_if(word: str) -> BeforeValidator:
     def convert(value: Any) -> Any:
-        if isinstance(value, str) and value != word:
+        if isinstance(value, str) and value != word and not value[:1].isdigit():
             raise ValueError(f"must be a number or `{word}`, not {value!r:.60}")
         return None if value == word else value
 
@@ -181,7 +182,7 @@ class Spec(Section):
                 raise ValueError(f"{key}: missing. Give data, model and loss, or a problem")
         if self.compute == "bfloat16" and self.dtype != "float32":
             raise ValueError("compute: bfloat16 works on float32 weights. Remove it, or `dtype`")
-        if not self.name.isprintable() or not self.name.strip(". "):
+        if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", self.name) or not self.name.strip(". "):
             raise ValueError("name: must be one line of text, and not only dots")
         settings = math.prod(len(getattr(self, axis) or [0]) for axis in AXES)
         runs = settings * len(self.stepsize or [0]) * len(self.seeds)

@@ -149,7 +149,7 @@ def test_a_shorter_sweep_extends_to_the_same_curves(first, here):
     before, short = contents(here / "out/trials"), curves(here / "out")
     outcome = fedsweep.run(*SWEEP, out="out", quiet=True)
     assert_frame_equal(curves(here / "out"), curves(first["folder"]), rtol=1e-9)
-    assert_matches("sqlite:///mlflow.db", outcome)
+    assert_matches(f"sqlite:///{here}/mlflow.db", outcome)
     assert before.items() <= contents(here / "out/trials").items()
     continued = [trial for trial in manifest.read(here / "out").trials if trial.source]
     assert (0.1, 1) in [run for trial in continued for run in trial.runs]

@@ -140,7 +140,7 @@ def test_faults_change_nothing(undisturbed, here, seed, faults):
             assert "0 to compute" in victim.command.expect(0)
     outcome = fedsweep.load(here / "out")
     assert_frame_equal(outcome.curves, undisturbed.curves, check_exact=True)
-    assert_matches("sqlite:///mlflow.db", outcome)
+    assert_matches(f"sqlite:///{here}/mlflow.db", outcome)
 
 
 def test_two_commands_cannot_write_one_folder(undisturbed, here):

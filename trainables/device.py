@@ -13,6 +13,9 @@ def claim(*, gpu: bool, threads: int) -> torch.device:
     """Call it on the thread that will train, before any other use of CUDA."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # A converging run would otherwise slow down a hundredfold.
+    os.environ.setdefault(
+        "THP_MEM_ALLOC_ENABLE", "1"
+    )  # Huge pages for large tensors, where Linux offers them.
     if platform.libc_ver()[0] == "glibc":
         # Keep freed tensors, instead of faulting their pages in again at every step.
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_TOP_PAD, 2**27)):

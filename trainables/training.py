@@ -44,7 +44,9 @@ class Training:
         self.play = Round(setting, problem, self.team, self.lanes)
         self.measure = Metrics(setting, problem, data, self.team)
         nodes = self.play.mine.stop - self.play.mine.start
-        groups = group(runs, self.lanes, by_seed=setting.algorithm.redraws)
+        # Seeds share a stack only where the nodes alone would not fill it, and all draw the same nodes.
+        filled = len(setting.federation) >= self.lanes * self.team.size
+        groups = group(runs, self.lanes, by_seed=filled or setting.algorithm.redraws)
         self.stacks = [Stack.begin(some, problem, self.play.algorithm, nodes) for some in groups]
         self.round = 0
 

@@ -31,8 +31,15 @@ def _onednn(a: Tensor, b: Tensor) -> Tensor:
     return product
 
 
+def _is_shared(matrix: Tensor) -> bool:
+    """Whether all lanes have one and the same, as at a round's first step. Their rows then join."""
+    return matrix.ndim == 3 and matrix.stride(0) == 0
+
+
 def multiply(a: Tensor, b: Tensor) -> Tensor:
     """[..., m, k] @ [..., k, n]"""
+    if _is_shared(b):
+        return multiply(a.flatten(0, 1), b[0]).unflatten(0, a.shape[:2])
     if not _suits_onednn(a, b.shape[-1]):
         return a @ b
     return _onednn(a, b) if a.ndim == 2 else torch.stack(list(map(_onednn, a, b)))
@@ -40,6 +47,8 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
 
 def project(rows: Tensor, weight: Tensor) -> Tensor:
     """[..., row, in] @ [..., out, in]^T"""
+    if _is_shared(weight):
+        return project(rows.flatten(0, 1), weight[0]).unflatten(0, rows.shape[:2])
     if 4 * rows.shape[-2] <= weight.shape[-2] and _suits_onednn(rows, weight.shape[-2]):
         return multiply(weight, rows.mT).mT.contiguous()  # oneDNN repacks its second operand: the small one.
     return multiply(rows, weight.mT)
