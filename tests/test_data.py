@@ -155,7 +155,7 @@ def test_values_are_float_columns():
 @pytest.mark.parametrize(
     ("given", "kept", "classes"),
     [
-        ([-1, 1], [-1, 1], ()),
+        ([-1, 1], [-1.0, 1.0], ()),
         ([0.0, 1.0], [0.0, 1.0], ()),
         ([1, 0], [1, 0], ("0", "1")),
         (["b", "a"], [1, 0], ("a", "b")),

@@ -42,7 +42,8 @@ def record(event, arguments):
         raise ConnectionRefusedError(address)
 
 sys.addaudithook(record)
-open({log!r}, "a").close()
+with open({log!r}, "a"), open({log!r} + ".watched", "a") as watched:
+    print(sys.orig_argv, file=watched)
 """
 
 
@@ -129,6 +130,8 @@ def test_the_output_is_ours_alone(first):
 
 def test_nothing_leaves_the_machine(first):
     assert (first["root"] / "requests").read_text() == ""
+    watched = (first["root"] / "requests.watched").read_text()
+    assert all(process in watched for process in ("dashboard.py", "conductor", "follower", "default_worker"))
     addresses = [ipaddress.ip_address(each.removeprefix("::ffff:")) for each in first["listeners"]]
     assert addresses and all(address.is_loopback for address in addresses)
     assert not (first["root"] / "home/.ray").exists()

@@ -79,7 +79,8 @@ class Metrics:
 
     def __call__(self, stack: Stack) -> dict[str, Array]:
         """Each metric, [run]."""
-        model, asked, theorem = stack.server["model"], self.setting.evaluation, self.setting.theorem
+        model = stack.server["model"].clone() if self.problem.writes_weights else stack.server["model"]
+        asked, theorem = self.setting.evaluation, self.setting.theorem
         loss, objective, accuracy = self._means(model, stack.buffers, test=False)
         values = {"train_loss": loss, "objective": objective, "train_accuracy": accuracy}
         if self.test:
@@ -89,7 +90,7 @@ class Metrics:
         if asked.drift:
             values["drift"] = self._drift(stack)
         if asked.gradient_norm or (theorem and theorem.theorem == "non_convex"):
-            values["gradient_norm"] = self._gradient(stack).double().norm(dim=1)
+            values["gradient_norm"] = self._gradient(stack, model).double().norm(dim=1)
         metrics = {
             name: value.double().numpy(force=True) for name, value in values.items() if value is not None
         }
@@ -103,9 +104,9 @@ class Metrics:
         self.team.add_up(total)
         return total / len(self.setting.federation)
 
-    def _gradient(self, stack: Stack) -> Tensor:
+    def _gradient(self, stack: Stack, model: Tensor) -> Tensor:
         """The gradient of the objective, [run, weight]."""
-        federation, model = self.setting.federation, stack.server["model"]
+        federation = self.setting.federation
         total, nodes = torch.zeros_like(model), np.flatnonzero(federation.sizes)
         for node in nodes[self.team.share(len(nodes)), None]:
             rows = torch.tensor(federation.everything(node), device=model.device)

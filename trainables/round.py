@@ -83,7 +83,9 @@ class Round:
         def gradient(at: Tensor) -> Gradient:
             if chunk.idle:
                 return lambda out, scale: None
-            if step == stack.step and at is model and algorithm.poolable_steps and len(model) == 1:
+            if self.problem.writes_weights:
+                at = at if at is model else at.clone()
+            elif step == stack.step and at is model and algorithm.poolable_steps and len(model) == 1:
                 at = server["model"].expand_as(model)  # The same numbers, but read from memory only once.
             pending = [self.problem.gradient(at, buffers, chunk.batch(step))]
             pull = at * decay if decay else None

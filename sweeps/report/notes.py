@@ -106,7 +106,8 @@ def _blow_ups(table: pd.DataFrame) -> Iterator[str]:
             return f"{peak} (no stepsize was stable)"
         return f"{peak} (best stable stepsize {row.stable_stepsize:g}, final loss {number(row.stable_loss)})"
 
-    stories = [story(row) for row in table[table["blew_up"].fillna(False)].itertuples()]
+    recovered = table["blew_up"].fillna(False) & (table["loss_mean"] < table["start_loss"])
+    stories = [story(row) for row in table[recovered].itertuples()]
     if stories:
         yield f"The best stepsize blew up on the way and recovered: {listing(stories)}."
 

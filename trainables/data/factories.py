@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from ..errors import InputError, require
 from .dataset import Array, Data, Samples
@@ -67,6 +67,11 @@ class _Pictures(Samples):
 
 
 def _split(value: Any) -> tuple[Any, Any]:
+    require(
+        not (isinstance(value, list) and len(value) == 2 and all(isinstance(each, Subset) for each in value)),
+        "data: two Subsets in a list, as from random_split, could be training and test sets or two nodes. "
+        "Return tuple(...) for the first, or {'train': [...]} for the second.",
+    )
     if isinstance(value, Mapping):
         require(
             "train" in value and set(value) <= {"train", "test"},

@@ -116,4 +116,4 @@ def _as_given(data: Data) -> Data:
     plain = count == len(labels) or (data.indexed and data.train.y.ndim > 1)
     if labels[0] >= 0 and plain and count <= MAX_CLASSES:
         return _numbered(data, count)
-    return _convert(data, lambda y: y.astype(np.int64, copy=False))
+    return _convert(data, lambda y: y.astype(np.int64 if data.indexed else np.float64, copy=False))

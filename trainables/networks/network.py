@@ -71,6 +71,7 @@ class Network(Problem):
         self._train = Resident(data, dtype, self.device)
         self._sizes = Sizes(probe, layout, self.device)
         self._additive = probe.separable and isinstance(loss, Loss)
+        self.writes_weights = probe.opaque
         self.flops = probe.flops
         samples = min(batch_size, self._sizes.chunk) if self._additive else batch_size
         self.lanes = self._sizes.offered(self._most_lanes(samples), samples)
@@ -206,6 +207,9 @@ class Network(Problem):
         return Resident(self._data, self.dtype, self.device, test=True)
 
     def evaluate(self, x: Tensor, buffers: Tensor, rows: Tensor, test: bool) -> tuple[Tensor, Tensor | None]:
+        if len(rows) == 1:  # A loss that squeezes its output cannot take a lone sample.
+            losses, correct = self.evaluate(x, buffers, rows.repeat(2), test)
+            return losses[:, :1], None if correct is None else correct[:, :1]
         samples, builtin = self._test if test else self._train, isinstance(self._objective.loss, Loss)
         chunk = self._sizes.chunk if builtin and self._probe.separable_in_eval else self._sizes.whole
         chunks = rows.tensor_split(max(1, math.ceil(len(rows) / chunk)))

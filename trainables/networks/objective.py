@@ -1,11 +1,13 @@
 """A built-in loss or the user's own, between a module's output and a number."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ..data.dataset import Data
 from ..errors import require
@@ -35,7 +37,13 @@ class Objective:
     def check(self, output: Any, target: Tensor) -> None:
         """Refuses an output that does not fit."""
         if not isinstance(self.loss, Loss):
-            value = self.loss(output, target)
+            with warnings.catch_warnings(record=True, action="always") as warned:
+                value = self.loss(output, target)
+            require(
+                not any("Using a target size" in str(each.message) for each in warned),
+                f"loss: it broadcasts an output of {_describe(output)} against targets of "
+                f"{_describe(target)}, and so fits their mean. Use `output.squeeze(-1)`, or `loss: mse`.",
+            )
             require(
                 isinstance(value, Tensor) and value.numel() == 1,
                 f"loss: it returned {_describe(value)}. Return the batch's mean, as a tensor of one number.",
@@ -65,7 +73,10 @@ class Objective:
         if isinstance(self.loss, Loss):
             result: Tensor = output
             return result
-        return self.loss(output.to(self.dtype).contiguous() if isinstance(output, Tensor) else output, target)
+        return self.loss(tree_map_only(Tensor, self._raised, output), target)
+
+    def _raised(self, output: Tensor) -> Tensor:
+        return output.to(self.dtype).contiguous() if output.is_floating_point() else output
 
     def slope(self, inside: Tensor, target: Tensor, shares: Tensor | float, axis: int) -> Tensor:
         """The loss's derivative in `inside`, in every lane. `axis` is the samples'."""

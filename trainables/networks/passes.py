@@ -99,6 +99,9 @@ class Passes:
             slot.tensor.data = slot.read(buffers)
         rewrite = Rewrite(self._slots, None if self.probe.draws else keys) if self._rewrites else None
         result = self._forward(inputs, target, rewrite, bfloat16)
+        for slot in self.layout.weights if self.probe.opaque else ():
+            if slot.tensor.data_ptr() != slot.view(x).data_ptr():  # `weight.data = ...`, as for a max-norm.
+                slot.view(x).copy_(slot.tensor.detach())
         for slot in self.layout.buffers:
             home, key = slot.homes[0]
             if home[key] is not slot.tensor or not slot.tensor.is_floating_point():

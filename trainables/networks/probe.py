@@ -86,6 +86,8 @@ class Trace(TorchFunctionMode):
         self._parameters = {id(parameter) for parameter in module.parameters()}
         with self:
             self.output = module(x.clone())
+        for tensor in tensors_in(self.output):  # The loss may read a weight, as a penalty does.
+            self.uses[id(tensor)].append("output")
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -114,6 +116,11 @@ class Trace(TorchFunctionMode):
         # A map that is rewritten in another memory order would no longer share memory with its views.
         base = inputs[0]._base if inputs and (in_place or name == "setitem") else None
         self.opaque |= name in _OPAQUE or (base is not None and base.ndim == 4) or _hidden_from_autograd()
+        # vmap gets these options of an embedding wrong, and max_norm writes the weight.
+        special = kwargs.get("scale_grad_by_freq") or {kwargs.get("padding_idx"), kwargs.get("max_norm")} != {
+            None
+        }
+        self.opaque |= bool(special)
         self._count(name, inputs, weights, outputs, window)
         self.activations += 0 if in_place else sum(out.numel() for out in outputs if out._base is None)
         self.calls.append(_Call(name, [t.shape for t in inputs], [out.detach().clone() for out in outputs]))

@@ -68,6 +68,8 @@ class Problem(ABC):
     flops: float
     """The arithmetic in one sample's gradient, roughly."""
     uses_autograd: bool = False
+    writes_weights: bool = False
+    """Whether computing a loss may change the model, as a module that clamps its weights does."""
     pool: int = 0
     """How many samples of several nodes are best pooled in one batch. 0 where samples interact, in a
     layer or in the loss: such a problem never gets `shares`, and is evaluated node by node."""
