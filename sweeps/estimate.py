@@ -19,17 +19,20 @@ from fedsweep.trainables import device
 from fedsweep.trainables.schedule import Run, evaluations
 
 PROBE_SECONDS = 4.0
-POINT_BYTES, RUN_BYTES, REPORT_BYTES = 130, 600, 2 * 2**20
-"""What a point, a run and the report take in the results folder."""
-START_UPS = 2.0
-"""Starting Ray and the actors, and writing the report, take this many times Ray's start alone."""
+POINT_BYTES, RUN_BYTES, REPORT_BYTES = 200, 600, 800_000
+"""What a point, a run and one copy of the report take in the results folder."""
+OWN_MEMORY = 1500 * 2**20
+"""That of this command, Ray, two drivers and the mirror."""
+START_UPS = 1.75
+"""All but training is reckoned in units of Ray's start, which tells how fast this machine is."""
 
 Work = list[tuple[Trial, list[Run], int]]
 
 
 def show_plan(sweep: Sweep, out: Path | None, address: str | None, console: Console) -> None:
     with Session(cluster_address(address)) as session:
-        assembly = Assembly(sweep)
+        began, assembly = time.monotonic(), Assembly(sweep)
+        loading = time.monotonic() - began
         ledger = Ledger(folder_of(sweep, out), assembly)
         runs = sum(map(len, ledger.record.wanted().values()))
         if not (ledger.unfinished() or ledger.unplanned()):
@@ -43,10 +46,14 @@ def show_plan(sweep: Sweep, out: Path | None, address: str | None, console: Cons
 
     probed = device.claim(gpu=placement.gpu, threads=max(1, int(shape.cpus)))
     seconds = makespan(_seconds(Stopwatch(assembly.data, probed), assembly, placement, work, shape), at_once)
-    seconds += start_up * (START_UPS + max(1, actors / placement.cpus))
+    settings = min(len(assembly.cells), 24)  # More get no panel of their own.
+    seconds += loading + start_up * (
+        START_UPS + max(1, actors / placement.cpus) + settings / 12 + runs / 2000
+    )
     unprobed = ", so the GPUs will be faster" if placement.gpu and probed.type == "cpu" else ""
 
-    rounds, steps, disk = sweep.spec.rounds, 0, REPORT_BYTES
+    copies = 3 + min(settings, 5)  # The page, its figures twice, and MLflow's artifacts.
+    rounds, steps, disk = sweep.spec.rounds, 0, copies * REPORT_BYTES * (1 + settings // 8)
     for trial, held, first in work:
         workload = assembly.cells[trial.setting].workload
         steps += len(held) * workload.busy_nodes * workload.local_steps * (rounds - first)
@@ -57,7 +64,7 @@ def show_plan(sweep: Sweep, out: Path | None, address: str | None, console: Cons
         "runs": f"{runs:,}; {sum(sizes):,} to compute, {steps:,} node-steps",
         "trials": f"{len(work):,}, of up to {max(sizes):,} runs; {at_once} at a time",
         "placement": f"{shape.actors} node actor{'s' * (shape.actors > 1)} a trial, with {reserved} each",
-        "memory": f"{_size(shape.memory)} an actor, {_size(shape.memory * actors)} in all",
+        "memory": f"{_size(shape.memory)} an actor, {_size(shape.memory * actors + OWN_MEMORY)} in all",
         "disk": f"{_size(disk)} in {ledger.folder}",
         "time": f"{timedelta(seconds=int(min(seconds, 1e13)))}, by a probe on this {probed.type}{unprobed}",
     }

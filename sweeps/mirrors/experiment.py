@@ -22,7 +22,7 @@ from fedsweep.sweeps.results import Results
 ID = "fedsweep.id"
 """The tag by which an experiment is found again: two sweeps can have one name."""
 ARTIFACTS = ("report.html", "summary.csv")
-SETTINGS_WITH_ARTIFACTS = 20
+SETTINGS_WITH_ARTIFACTS = 5
 """MLflow keeps artifacts by run, so each costs a copy of the report."""
 
 Writer = ClientWriter | SqliteWriter

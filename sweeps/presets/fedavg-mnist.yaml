@@ -10,4 +10,4 @@ algorithm: {name: fedavg, drawn: 10, scheme: I, decay: round}
 rounds: 200
 batch_size: 64
 local_steps: [5, 50]
-stepsize: [0.03, 0.1, 0.3, 1]
+stepsize: [0.1, 0.3, 1, 3]

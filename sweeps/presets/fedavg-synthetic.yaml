@@ -9,4 +9,4 @@ rounds: 200
 batch_size: 24
 local_steps: [1, 5, 20, 50, 200]
 target_loss: 1.0
-stepsize: [0.01, 0.03, 0.1, 0.3, 1]
+stepsize: [0.03, 0.1, 0.3, 1, 3, 10]
