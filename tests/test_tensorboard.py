@@ -96,3 +96,9 @@ def test_thinning_keeps_the_default_rounds_and_is_stable_as_a_run_grows():
     dense = shown(range(20_001), ended=True)
     assert 90 < len(dense) < 115 and dense[-1] == 20_000
     assert shown(range(777), ended=False) == [round for round in dense if round < 777]
+
+
+def test_a_loss_that_has_blown_up_does_not_flatten_the_chart(tmp_path):
+    mirrored(tmp_path, lambda run, at: np.where(at == 3, 1e20, 1.0), local_steps=[1], stepsizes=[0.1])
+    shown = dict(points(files(tmp_path)["K=1/stepsize=0.1"]))
+    assert np.isnan(shown.pop(3)) and set(shown.values()) == {1}

@@ -19,6 +19,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from fedsweep.sweeps.mirrors.series import Curve, Sweep, over_seeds
 
 PREFIX = "events.out.tfevents."
+LOSSES = ("train_loss", "objective", "test_loss")
 
 
 class Board:
@@ -74,6 +75,10 @@ def _records(name: str, hparams: dict[str, object], metrics: list[str], mean: Cu
     shown = mean.shown()
     # Beyond float32, which is what TensorBoard stores, a value is as good as diverged.
     values = np.where(np.abs(mean.values) < np.finfo(np.float32).max, mean.values, np.nan)
+    # All stepsizes share a chart, and one that has blown up would flatten every other.
+    losses = [place for place, metric in enumerate(metrics) if metric in LOSSES]
+    ceiling = 10 * np.abs(values[losses, :1])
+    values[losses] = np.where((values[losses] > ceiling) & (ceiling > 0), np.nan, values[losses])
     for step, point in zip(mean.rounds[shown].tolist(), values.T[shown].tolist(), strict=True):
         events.append(Event(wall_time=born, step=step))
         for metric, value in zip(metrics, point, strict=True):
