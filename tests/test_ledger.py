@@ -2,10 +2,12 @@
 
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
 from commands import TINY
+from pandas.testing import assert_frame_equal
 
 from fedsweep.orchestrator import checkpoint
 from fedsweep.orchestrator.placement import Host
@@ -14,6 +16,8 @@ from fedsweep.sweeps.assembly import Assembly
 from fedsweep.sweeps.ledger import Ledger
 from fedsweep.trainables.errors import InputError
 from fedsweep.trainables.training import Training
+
+STORED = "algorithm=scaffold", "dtype=float64"
 
 
 @dataclass
@@ -118,3 +122,15 @@ def test_a_folder_with_someone_elses_files_is_refused(here):
     (here / "runs.csv").write_text("mine")
     with pytest.raises(InputError, match="not ours"):
         sweep(here)
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("formats/*")), ids=lambda path: path.name
+)
+def test_a_folder_of_each_released_format_opens_and_continues(here, stored):
+    """formats/N is this sweep, stopped at round 5 by the first release that wrote format N."""
+    shutil.copytree(stored, "old")
+    assert list(folder.load(here / "old").runs.rounds_done) == [5] * 12
+    assert all(checkpoint.read(stored, trial).round == 5 for trial in sweep(here / "old", *STORED))
+    sweep(here / "new", *STORED)
+    assert_frame_equal(folder.load(here / "old").curves, folder.load(here / "new").curves, rtol=1e-9)
