@@ -39,7 +39,7 @@ def _is_shared(matrix: Tensor) -> bool:
 def multiply(a: Tensor, b: Tensor) -> Tensor:
     """[..., m, k] @ [..., k, n]"""
     if _is_shared(b):
-        return multiply(a.flatten(0, 1), b[0]).unflatten(0, a.shape[:2])
+        return torch.unflatten(multiply(a.flatten(0, 1), b[0]), 0, a.shape[:2])
     if not _suits_onednn(a, b.shape[-1]):
         return a @ b
     return _onednn(a, b) if a.ndim == 2 else torch.stack(list(map(_onednn, a, b)))
@@ -48,7 +48,7 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
 def project(rows: Tensor, weight: Tensor) -> Tensor:
     """[..., row, in] @ [..., out, in]^T"""
     if _is_shared(weight):
-        return project(rows.flatten(0, 1), weight[0]).unflatten(0, rows.shape[:2])
+        return torch.unflatten(project(rows.flatten(0, 1), weight[0]), 0, rows.shape[:2])
     if 4 * rows.shape[-2] <= weight.shape[-2] and _suits_onednn(rows, weight.shape[-2]):
         return multiply(weight, rows.mT).mT.contiguous()  # oneDNN repacks its second operand: the small one.
     return multiply(rows, weight.mT)
