@@ -13,8 +13,8 @@ from torch import Tensor
 
 from benchmarks.plain import STEPSIZE, Loop, Nodes
 from benchmarks.tables import CORES, median_rates, parser, show_hardware, show_table
-from benchmarks.workloads import CPU, WORKLOADS, Workload, first_model, play
-from trainables.device import claim
+from benchmarks.workloads import WORKLOADS, Workload, first_model, play
+from trainables.device import CPU, claim
 
 Model = Mapping[str, Tensor]
 CHECKED_ROUNDS = 3

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.workloads import CPU, Workload
+from benchmarks.workloads import Workload
+from trainables.device import CPU
 
 STEPSIZE = 0.01
 WARM_UP = -1

@@ -15,13 +15,12 @@ from benchmarks import own_code
 from trainables.algorithms import ALGORITHMS
 from trainables.data.dataset import Data, Samples
 from trainables.data.generated import hyperplane
+from trainables.device import CPU
 from trainables.federation import Federation
 from trainables.losses import LOSSES
 from trainables.problems.supervised import MODELS, Supervised
 from trainables.setting import Setting
 from trainables.training import Training
-
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -145,6 +144,7 @@ WORKLOADS = {
     "cifar-stem": CIFAR_STEM,
     "batch-64": Workload(batch_size=64, nodes=4),
     "64x64": Workload(shape=(3, 64, 64), nodes=8),
+    "mlp": Workload("mlp", {"hidden": (200, 200)}, shape=(784,), batch_size=10),
     "cnn": Workload("cnn"),
     "1000-nodes": Workload("cnn", shape=(1, 28, 28), samples=10_000, nodes=1000, local_steps=2),
     "own-mlp": Workload("small_mlp", shape=(20,)),

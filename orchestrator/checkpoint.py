@@ -36,9 +36,8 @@ class Checkpoint:
     def has_point(self, round: int) -> bool:
         """Whether the runs that were alive at `round` were evaluated there."""
         places, rounds = self.curves[:, 0], self.curves[:, self.columns.index("round")]
-        return set(places[rounds > round]) | {*map(self.runs.index, self.alive)} <= set(
-            places[rounds == round]
-        )
+        alive = {*places[rounds > round], *map(self.runs.index, self.alive)}
+        return alive <= set(places[rounds == round])
 
     def extend(self, points: list[dict[str, Array]]) -> None:
         if points:

@@ -113,11 +113,8 @@ class Placement:
         by_stepsize: dict[float | None, list[Run]] = {}
         for run in runs:
             by_stepsize.setdefault(run[0], []).append(run)
-        groups, workload, size = (
-            [*by_stepsize.values()],
-            self.workloads[key],
-            self.request.stepsizes_per_trial,
-        )
+        groups, workload = [*by_stepsize.values()], self.workloads[key]
+        size = self.request.stepsizes_per_trial
         if size is None:
             memory = min(self.gpu_memory, *(host.memory / host.cpus for host in self.hosts)) / 2
             fits = int(memory / (3 * workload.state_bytes(len(groups[0]))))

@@ -15,17 +15,19 @@ from torch import Tensor
 from fedsweep.orchestrator.placement import Workload
 from fedsweep.sweeps import fingerprint
 from fedsweep.sweeps.components import Resolved, at, resolve
-from fedsweep.sweeps.loading import federate, load_data, resolve_data, seeded
+from fedsweep.sweeps.loading import federate, load_data, resolve_data
 from fedsweep.sweeps.spec import AXES, Spec, Sweep
 from fedsweep.trainables.algorithms import ALGORITHMS
 from fedsweep.trainables.algorithms.local_sgd import LocalSGD
 from fedsweep.trainables.data.partitions import PARTITIONS
+from fedsweep.trainables.device import CPU
 from fedsweep.trainables.errors import require
 from fedsweep.trainables.federation import Federation
 from fedsweep.trainables.losses import LOSSES
 from fedsweep.trainables.problems.instances import PROBLEMS, Instance
 from fedsweep.trainables.problems.problem import Constants, Problem
 from fedsweep.trainables.problems.supervised import MODELS, Supervised
+from fedsweep.trainables.seeding import seeded
 from fedsweep.trainables.setting import Evaluation, Setting
 from fedsweep.trainables.theory import Theorem
 
@@ -95,7 +97,7 @@ class Assembly:
         hints = {"batch_size": batch_size, "cut_idle": cut_idle} if spec.model else {}
         make = partial(self.instance.make, dtype=getattr(torch, spec.dtype), **hints)
         with seeded(0), at("model" if spec.model else "problem"):
-            problem = make(self.data, device=torch.device("cpu"))
+            problem = make(self.data, device=CPU)
             return make, problem, problem.initial(0)[0]
 
     def _cell(self, part: Resolved, batch_size: int | None, axes: dict[str, Any]) -> Cell:

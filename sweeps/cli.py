@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from fedsweep.sweeps.progress import plain_console
-from fedsweep.trainables.errors import InputError, require
+from fedsweep.trainables.errors import InputError, did_you_mean, require
 
 app = typer.Typer(
     help="Stepsize sweeps for Local SGD and federated averaging.",
@@ -92,7 +92,7 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         for each, text in texts.items():
             print(f"{each:{max(map(len, texts))}}  {text.splitlines()[0].removeprefix('# ')}")
     else:
-        require(name in texts, f"{name}: no such preset. {reading.did_you_mean(name, texts)}")
+        require(name in texts, f"{name}: no such preset. {did_you_mean(name, texts)}")
         print(texts[name], end="")
 
 

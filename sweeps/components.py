@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,9 +15,10 @@ import numpy as np
 from pydantic import ConfigDict, create_model
 
 from fedsweep.sweeps import fingerprint, usercode
-from fedsweep.sweeps.reading import did_you_mean, is_path
-from fedsweep.sweeps.spec import Component, check
-from fedsweep.trainables.errors import InputError, require, user_traceback
+from fedsweep.sweeps.reading import is_path
+from fedsweep.sweeps.spec import Component
+from fedsweep.sweeps.validation import check
+from fedsweep.trainables.errors import InputError, did_you_mean, require, user_traceback
 
 LEADING = {"loss": 2, "partition": 3}
 """How many arguments fedsweep itself passes to the user's own function."""
@@ -164,13 +166,7 @@ def at(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        named = str(error).partition(":")[0].partition(".")[0] in (
-            "data",
-            "model",
-            "loss",
-            "partition",
-            "problem",
-        )
+        named = re.match(r"(data|model|loss|partition|problem)[:.]", str(error))
         raise InputError(str(error) if named else f"{place}: {error}") from None
     except (Exception, SystemExit) as error:
         raise InputError(f"{place}: trying it raised an error.\n{user_traceback(error)}") from error

@@ -34,8 +34,8 @@ def show_plan(sweep: Sweep, out: Path | None, address: str | None, console: Cons
         began, assembly = time.monotonic(), Assembly(sweep)
         loading = time.monotonic() - began
         ledger = Ledger(folder_of(sweep, out), assembly)
-        runs = sum(map(len, ledger.record.wanted().values()))
-        if not (ledger.unfinished() or ledger.unplanned()):
+        runs = ledger.record.count_runs()
+        if ledger.is_complete():
             console.print(f"{ledger.folder} holds all {runs:,} runs. Nothing is left to compute.")
             return
         began, placement = time.monotonic(), ledger.plan(session)

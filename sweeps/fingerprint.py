@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from fedsweep.sweeps.usercode import is_own, lazy_imports, nested_code
+from fedsweep.sweeps.own_modules import is_own, lazy_imports, nested_code
 from fedsweep.trainables.data.dataset import Data
 
 _PLAIN = (type(None), bool, int, float, complex, bytes)

@@ -54,9 +54,8 @@ def load(folder: Path) -> Results:
     complete = last["round"] == record.spec["rounds"]
     statuses = [stopped | (complete & _blew_up(first, last, least)), complete, failed]
     runs["status"] = np.select(statuses, ["diverged", "finished", "failed"], "unfinished")
-    runs["rounds_done"] = np.where(stopped, last["round"], reached.clip(max=record.spec["rounds"])).astype(
-        int
-    )
+    reached = reached.clip(max=record.spec["rounds"])
+    runs["rounds_done"] = np.where(stopped, last["round"], reached).astype(int)
     runs["train_loss"] = last["train_loss"]
     runs["setting_key"] = [key for key, _ in wanted]
     runs["key"] = [f"{key}-{stepsize}-{seed}" for key, (stepsize, seed) in wanted]

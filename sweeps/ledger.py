@@ -85,6 +85,9 @@ class Ledger:
                 f"{self.folder} has runs at round {saved.round} already, and rounds is now {rounds}. {cure}",
             )
 
+    def is_complete(self) -> bool:
+        return not (self.unplanned() or self.unfinished())
+
     def unfinished(self) -> list[tuple[Trial, list[Run], int]]:
         """The recorded trials that have work left: with their runs that are still wanted, and their round."""
         found = []

@@ -2,15 +2,9 @@
 
 import inspect
 import os
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-import numpy as np
-import torch
 
 from fedsweep.sweeps.components import Resolved, at, resolve
 from fedsweep.sweeps.spec import Component
@@ -22,6 +16,7 @@ from fedsweep.trainables.data.targets import prepare_targets
 from fedsweep.trainables.errors import require
 from fedsweep.trainables.federation import Federation
 from fedsweep.trainables.randomness import Purpose, generator
+from fedsweep.trainables.seeding import seeded
 
 
 def resolve_data(component: Component) -> Resolved:
@@ -50,14 +45,9 @@ def load_data(part: Resolved, task: Task, dtype: str) -> Data:
                 del arguments["seed"]
             data = data(**arguments)
         data = prepare_targets(data if part.code is None else from_factory(data), task)
-    return replace(data, train=_narrowed(data.train, dtype), test=data.test and _narrowed(data.test, dtype))
-
-
-def _narrowed(samples: Samples, dtype: str) -> Samples:
-    """Inputs in no more precision than the model has, which saves memory and a cast at every step."""
-    return (
-        Samples(samples.x.astype(dtype, copy=False), samples.y) if samples.x.dtype == "float64" else samples
-    )
+    # Inputs in no more precision than the model has save memory, and a cast at every step.
+    narrow = data.train.x.dtype == "float64"
+    return data.map(lambda each: Samples(each.x.astype(dtype, copy=False), each.y)) if narrow else data
 
 
 def federate(partition: Resolved, data: Data, nodes: int, seed: int, *, equal: bool) -> Federation:
@@ -65,17 +55,3 @@ def federate(partition: Resolved, data: Data, nodes: int, seed: int, *, equal: b
     with seeded(seed), at("partition"):
         parts = split(data, nodes, rng) if partition.code is None else from_function(split, data, nodes, rng)
     return Federation(parts, equal=equal)
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Makes the user's code repeatable even if it draws from the global generators, and restores those."""
-    states = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        for seed_with in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            seed_with(seed)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])

@@ -59,6 +59,9 @@ class Manifest(BaseModel):
             for key, entry in self.settings.items()
         }
 
+    def count_runs(self) -> int:
+        return sum(map(len, self.wanted().values()))
+
     def holders(self) -> list[tuple[Trial, list[Run]]]:
         """Each trial that holds runs of the spec, with those runs."""
         unclaimed, found = {key: set(runs) for key, runs in self.wanted().items()}, []

@@ -44,10 +44,8 @@ class Bar:
         return self
 
     def update(self, event: Progress) -> None:
-        now, round = (
-            time.monotonic(),
-            self.rounds if event.done else max(event.round, self.reached[event.trial]),
-        )
+        now = time.monotonic()
+        round = self.rounds if event.done else max(event.round, self.reached[event.trial])
         self.completed += (round - self.reached[event.trial]) * self.weights[event.trial]
         self.reached[event.trial] = round
         self.done += event.done

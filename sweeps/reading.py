@@ -1,17 +1,16 @@
 """From a spec file or preset, and overrides, to plain data."""
 
-import difflib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from fedsweep.trainables.errors import InputError, require
+from fedsweep.trainables.errors import InputError, did_you_mean, require
 
 COMPONENTS = ("data", "model", "loss", "problem", "partition", "algorithm")
 MAX_BYTES = 2**20
@@ -67,14 +66,6 @@ def parse(text: str | bytes, place: str) -> Any:
         ) from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"{place}: not plain YAML: {error}.") from None
-
-
-def did_you_mean(word: object, options: Iterable[str]) -> str:
-    names = list(options)
-    close = difflib.get_close_matches(str(word), names, 1)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"The choices are: {', '.join(names)}." if 0 < len(names) <= 25 else "Check the spelling."
 
 
 def presets() -> dict[str, str]:

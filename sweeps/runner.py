@@ -45,19 +45,18 @@ def run(
         if not (folder / "report.html").exists():
             session.start()
         from fedsweep.sweeps.assembly import Assembly
+        from fedsweep.sweeps.dispatch import train
         from fedsweep.sweeps.ledger import Ledger, locked
-        from fedsweep.sweeps.training import train
 
         assembly = Assembly(sweep)
         if not folder.exists():  # A sweep that can never fit leaves no folder behind.
             Ledger(folder, assembly).plan(session)
         held.enter_context(locked(folder))
         ledger = Ledger(folder, assembly)
-        placement = ledger.plan(session) if ledger.unfinished() or ledger.unplanned() else None
+        placement = None if ledger.is_complete() else ledger.plan(session)
         ledger.save()
         mirror = held.enter_context(Mirror(folder, uri, folder / LOG))
-        runs = sum(len(each) for each in ledger.record.wanted().values())
-        left = sum(len(each) for _, each, _ in ledger.unfinished())
+        runs, left = ledger.record.count_runs(), sum(len(each) for _, each, _ in ledger.unfinished())
         console.print(f"{sweep.spec.name}: {runs:,} runs, {left:,} to compute, in {folder.absolute()}")
         try:
             if placement:

@@ -7,17 +7,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from fedsweep.sweeps.reading import did_you_mean, read
+from fedsweep.sweeps.reading import read
+from fedsweep.sweeps.validation import check
 from fedsweep.trainables.errors import InputError
 from fedsweep.trainables.schedule import MAX_ROUNDS, evaluations
 
@@ -224,31 +217,5 @@ def load(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) 
             raw["stepsize"] = grid.values()
         return Sweep(spec=check(Spec, raw), axes=axes, grid=grid, theorem=theorem)
     except (InputError, ValueError) as error:
-        raise InputError(
-            f"{place}: {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}"
-        ) from None
-
-
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def check(model: type[Model], raw: Any, prefix: str = "") -> Model:
-    """Validates, and says what is wrong as `key: cause`. A misspelt key comes first: it explains the rest."""
-    try:
-        return model.model_validate(raw)
-    except ValidationError as errors:
-        error = min(errors.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    keys = [part for part in error["loc"] if isinstance(part, str)]
-    if error["type"] == "extra_forbidden":
-        owner: Any = model if len(keys) == 1 else model.model_fields[keys[0]].annotation
-        cause = f"unknown key. {did_you_mean(keys[-1], getattr(owner, 'model_fields', ()))}"
-    elif error["type"] == "missing":
-        cause = "missing. Add it."
-    elif error["type"] == "value_error":
-        cause = error["msg"].removeprefix("Value error, ")
-    elif error["type"] == "model_type":
-        cause = f"must be a mapping of keys and values, not {error['input']!r:.60}."
-    else:
-        cause = f"{error['msg'].replace('Input should', 'must', 1)}, not {error['input']!r:.60}."
-    place = ".".join(filter(None, [prefix, *keys]))
-    raise InputError(f"{place}: {cause}" if place else cause)
+        cause = str(error).rstrip(".")
+        raise InputError(f"{place}: {cause}{'' if cause.endswith('?') else '.'}") from None

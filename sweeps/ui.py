@@ -65,16 +65,13 @@ def serve(folder: Path, console: Console) -> None:
     # With the same ports each time, the browser remembers its settings and a tunnel can stay open.
     port = 20_000 + zlib.crc32(results.id.encode()) % 10_000
 
-    def say(text: str) -> None:
-        console.print(text, markup=False, highlight=False, soft_wrap=True)
-
     with ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
             stack.callback(signal.signal, number, signal.signal(number, _exit))
         uri = _source(folder)
         local = scheme(uri) not in SERVERS
         if why := _catch_up(folder, uri if local else None, log):
-            say(f"The dashboards are behind the folder: {why}")
+            console.print(f"The dashboards are behind the folder: {why}")
         board = ["tensorboard.main", "--logdir", str(folder / "tensorboard")]
         servers = [stack.enter_context(running("TensorBoard", board, port + 1, log))]
         if local:
@@ -83,13 +80,13 @@ def serve(folder: Path, console: Console) -> None:
         base = servers[1].address(log) if local else re.sub(r"//[^/]*@", "//", uri).rstrip("/")
         if experiment := _record(folder).get("experiment_id"):
             page = f"{base}/#/experiments/{experiment}/runs?workflowType=machine_learning"
-            say(f"MLflow:       {page}&viewStateShareKey={view}&compareRunsMode=CHART")
-            say(f"  every run:  {page}&viewStateShareKey=runs")
+            console.print(f"MLflow:       {page}&viewStateShareKey={view}&compareRunsMode=CHART")
+            console.print(f"  every run:  {page}&viewStateShareKey=runs")
         else:
-            say(f"MLflow:       {base}")
+            console.print(f"MLflow:       {base}")
         # Smoothing averages over points, and these lie further apart with every round.
-        say(f"TensorBoard:  {servers[0].address(log)}/?smoothing=0")
-        say("Ctrl-C stops them." if local else "Ctrl-C stops TensorBoard.")
+        console.print(f"TensorBoard:  {servers[0].address(log)}/?smoothing=0")
+        console.print("Ctrl-C stops them." if local else "Ctrl-C stops TensorBoard.")
         while True:
             time.sleep(0.5)
             for server in servers:

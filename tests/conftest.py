@@ -9,7 +9,7 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "RAY_
 for variable in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(variable, None)
 
-pytest.register_assert_rewrite("commands", "in_process")
+pytest.register_assert_rewrite("commands", "in_process", "mlflow_checks", "network_checks")
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ import pytest
 import torch
 from commands import TINY, Command, complete, contents
 from in_process import Case
+from mlflow_checks import assert_matches
 from pandas.testing import assert_frame_equal
 from plain_loop import plain_loop, squared_hinge
-from test_mlflow import assert_matches
 from torch import nn
 from torch.testing import assert_close
 

@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 import pytest
 from commands import FEDSWEEP, TINY, Command, complete, contents
+from mlflow_checks import assert_matches
 from pandas.testing import assert_frame_equal
-from test_mlflow import assert_matches
 
 import fedsweep
 from fedsweep.sweeps import manifest, ui

@@ -19,7 +19,8 @@ from made_folder import made_folder
 from made_results import linear_speedup
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
-from numpy.testing import assert_allclose, assert_equal
+from mlflow_checks import assert_matches, experiment_id, history, runs_of
+from numpy.testing import assert_allclose
 
 from fedsweep.sweeps import ui
 from fedsweep.sweeps.mirrors import background
@@ -31,7 +32,6 @@ from fedsweep.sweeps.mirrors.writers import create_database
 from fedsweep.trainables.errors import InputError
 
 AWKWARD = "a'b\" 100%/<i>é` $x"
-STATUS = {"finished": "FINISHED", "diverged": "FINISHED", "failed": "FAILED", "unfinished": "KILLED"}
 
 
 def by_seed(run, rounds):
@@ -49,36 +49,6 @@ def halfway(run):
 
 def mirror(uri, results, closing=True, bulk=True):
     Experiment(uri, bulk=bulk).write(arrange(results), closing)
-
-
-def experiment_id(folder):
-    return json.loads((folder / "mlflow.json").read_text())["experiment_id"]
-
-
-def runs_of(uri, folder, query="", view=ViewType.ACTIVE_ONLY):
-    return MlflowClient(uri).search_runs([experiment_id(folder)], query, view)
-
-
-def history(uri, run, metric):
-    return [(m.step, m.value) for m in MlflowClient(uri).get_metric_history(run.info.run_id, metric)]
-
-
-def assert_matches(uri, results):
-    """Each run and each point of the folder is there once, under its setting, and nothing is left running."""
-    parents = {run.info.run_id: run for run in runs_of(uri, results.folder, "tags.kind = 'setting'")}
-    children = runs_of(uri, results.folder, "tags.kind = 'run'")
-    assert len(parents) == results.runs["setting_key"].nunique()
-    assert all(parent.info.status != "RUNNING" for parent in parents.values())
-    assert len(children) == len(results.runs)
-    identity = [*results.axes, "stepsize", "seed"]
-    by_params = {tuple(run.data.params[name] for name in identity): run for run in children}
-    statuses = results.runs.set_index(identity)["status"]
-    for values, curve in results.curves.groupby(identity):
-        run = by_params[tuple(map(str, values))]
-        assert (run.data.tags["status"], run.info.status) == (statuses[values], STATUS[statuses[values]])
-        assert parents[run.data.tags["mlflow.parentRunId"]].data.params.items() <= run.data.params.items()
-        expected = curve[["round", "train_loss"]].replace(np.inf, np.nan).to_numpy()
-        assert_equal(np.array(history(uri, run, "train_loss")), expected)
 
 
 def until(condition, seconds=60):

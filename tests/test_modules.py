@@ -3,9 +3,10 @@
 import pytest
 import torch
 from in_process import Case, table
+from made_modules import KINDS
+from network_checks import cross_entropy, make_data
 from pandas.testing import assert_frame_equal
 from plain_loop import plain_loop
-from test_networks import KINDS, cross_entropy, make_data
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import TensorDataset, random_split

@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 import torch
-from test_networks import KINDS, assert_trains_as_plain, batch, draw, gradient, network, start
-from test_networks_savings import RANDOM
+from made_modules import KINDS, RANDOM
+from network_checks import assert_trains_as_plain, batch, draw, gradient, network, start
 from torch.testing import assert_close
 
 from fedsweep.trainables.networks.replay import KEPT, WARM_UP, Replays

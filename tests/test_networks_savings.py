@@ -3,27 +3,10 @@
 import random
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
-from test_networks import (
-    CLASSES,
-    KINDS,
-    ROW,
-    TINY,
-    TOKENS,
-    Custom,
-    around,
-    assert_trains_as_plain,
-    batch,
-    draw,
-    gradient,
-    make_data,
-    network,
-    start,
-    tensors,
-    transformer,
-)
+from made_modules import CLASSES, KINDS, RANDOM, ROW, TINY, TOKENS, Custom, around
+from network_checks import assert_trains_as_plain, batch, draw, gradient, make_data, network, start, tensors
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -144,13 +127,6 @@ def test_a_broken_lane_disturbs_no_other(kind):
     x, _ = start(problem, [0, 0], 2)
     x[0] = torch.nan
     assert_close(gradient(problem, rows, x)[1], gradient(problem, rows)[1], rtol=0, atol=0)
-
-
-RANDOM = {
-    "dropout": (around(lambda m, h: m.drop(m.drop(h)), drop=lambda: nn.Dropout(0.2, inplace=True)), ROW),
-    "attention": (partial(transformer, 0.3), TOKENS),
-    "python": (around(lambda m, h: h * random.random() * np.random.rand()), ROW),
-}
 
 
 @pytest.mark.parametrize("kind", RANDOM)

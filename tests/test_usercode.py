@@ -14,7 +14,8 @@ import torch
 from ray import cloudpickle
 
 from fedsweep.sweeps.fingerprint import of_code, of_data
-from fedsweep.sweeps.usercode import dumps, resolve
+from fedsweep.sweeps.shipping import dumps
+from fedsweep.sweeps.usercode import resolve
 from fedsweep.trainables.data.dataset import Samples
 from fedsweep.trainables.data.generated import hyperplane
 from fedsweep.trainables.errors import InputError, user_traceback

@@ -6,6 +6,7 @@ import platform
 
 import torch
 
+CPU = torch.device("cpu")
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX = -1, -2, -4
 
 
@@ -13,15 +14,13 @@ def claim(*, gpu: bool, threads: int) -> torch.device:
     """Call it on the thread that will train, before any other use of CUDA."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # A converging run would otherwise slow down a hundredfold.
-    os.environ.setdefault(
-        "THP_MEM_ALLOC_ENABLE", "1"
-    )  # Huge pages for large tensors, where Linux offers them.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for large tensors.
     if platform.libc_ver()[0] == "glibc":
         # Keep freed tensors, instead of faulting their pages in again at every step.
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_TOP_PAD, 2**27)):
             ctypes.CDLL(None).mallopt(option, value)
     if not (gpu and torch.cuda.is_available()):
-        return torch.device("cpu")
+        return CPU
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

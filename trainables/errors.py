@@ -1,7 +1,9 @@
 """Errors that are the user's to fix."""
 
+import difflib
 import sys
 import traceback
+from collections.abc import Iterable
 
 
 class InputError(Exception):
@@ -11,6 +13,14 @@ class InputError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def did_you_mean(word: object, options: Iterable[str]) -> str:
+    names = list(options)
+    by_spelling = {name.lower(): name for name in names}
+    if close := difflib.get_close_matches(str(word).lower(), by_spelling, 1):
+        return f"Did you mean {by_spelling[close[0]]}?"
+    return f"The choices are: {', '.join(names)}." if 0 < len(names) <= 25 else "Check the spelling."
 
 
 def user_traceback(error: BaseException) -> str:

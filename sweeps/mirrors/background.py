@@ -14,10 +14,6 @@ from typing import Self
 
 import psutil
 
-from fedsweep.sweeps.mirrors.uris import redact, tracking_uri
-
-__all__ = ["Mirror", "Outcome", "redact", "tracking_uri"]
-
 LOCK = ".mirror.lock"
 """In the results folder: held by the one process that may mirror it."""
 RECORD = "mlflow.json"

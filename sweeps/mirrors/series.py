@@ -102,10 +102,8 @@ def over_seeds(runs: list[Run]) -> tuple[Curve, Curve]:
     # A seed that turned non-finite may have stopped at a round at which the others were not evaluated.
     stops = [curve.rounds[-1] for curve in curves if np.isnan(curve.values[0, -1:]).any()]
     if ended and stops and min(stops) not in rounds:
-        rounds, values = (
-            np.append(rounds, min(stops)),
-            np.pad(values, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan),
-        )
+        rounds = np.append(rounds, min(stops))
+        values = np.pad(values, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
     with np.errstate(over="ignore", invalid="ignore"):
         spread = values.std(0, ddof=1) if len(curves) > 1 else np.full_like(values[0], np.nan)
         return Curve(rounds, values.mean(0), ended), Curve(rounds, spread, ended)

@@ -9,12 +9,10 @@ from itertools import groupby
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fedsweep.sweeps.report.labels import labels, number, varying
 from fedsweep.sweeps.report.summary import Summary
-
-Array = NDArray[np.float64]
+from fedsweep.trainables.data.dataset import Array
 
 BANDS = 12
 SHORTEST_PHASE = 3

@@ -1,6 +1,7 @@
 """A data set as NumPy arrays, which Ray's object store shares between actors without a copy."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -38,3 +39,11 @@ class Data:
     """[feature]: the normal of the hyperplane that labelled the samples, where one did."""
     indexed: bool = False
     """Whether whole-number targets already index the model's outputs, and so must not be renumbered."""
+
+    @property
+    def sets(self) -> list[Samples]:
+        return [self.train] if self.test is None else [self.train, self.test]
+
+    def map(self, change: Callable[[Samples], Samples]) -> "Data":
+        """With the same change to the training and the test set."""
+        return replace(self, train=change(self.train), test=None if self.test is None else change(self.test))

@@ -40,14 +40,13 @@ def from_factory(value: object) -> Data:
 
 def from_arrays(train: Samples, test: Samples | None) -> Data:
     """Floats stay as they are, and integers become int64, except that byte images stay bytes in memory."""
-    sets = [train] if test is None else [train, test]
-    _require_alike(sets, "the training and test sets")
-    kind = np.result_type(*(samples.x.dtype for samples in sets))
-    images = kind == np.uint8 and train.x.ndim > 2
-    if not images:
-        kind = np.dtype(np.int64) if kind.kind in "iu" else np.promote_types(kind, np.float32)
-    train, *rest = (Samples(samples.x.astype(kind, copy=False), samples.y) for samples in sets)
-    return Data(train, rest[0] if rest else None, standardize=(np.zeros(1), np.ones(1)) if images else None)
+    data = Data(train, test)
+    _require_alike(data.sets, "the training and test sets")
+    kind = np.result_type(*(samples.x.dtype for samples in data.sets))
+    if kind == np.uint8 and train.x.ndim > 2:
+        return replace(data, standardize=(np.zeros(1), np.ones(1)))
+    kind = np.dtype(np.int64) if kind.kind in "iu" else np.promote_types(kind, np.float32)
+    return data.map(lambda each: Samples(each.x.astype(kind, copy=False), each.y))
 
 
 def checked(x: Any, y: Any, place: str) -> Samples:

@@ -1,6 +1,7 @@
 """Images from a folder per class, decoded once into bytes."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,20 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_BYTES = 8 * 2**30
-_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-)
+_IMAGE_FILE = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|ppm|pgm)$", re.IGNORECASE)
 _ORIENTATION = 0x0112
 
 
@@ -85,7 +73,7 @@ def _listing(split: Path) -> dict[str, list[str]]:
                 f"data.path: {folder} has train/ inside, so it is no class. Give that folder as `path`.",
             )
             for file in sorted(filter(_is_visible, files)):
-                if file.lower().endswith(_SUFFIXES):
+                if _IMAGE_FILE.search(file):
                     listing.setdefault(name, []).append(f"{folder}{os.sep}{file}")
     require(listing, f"data.path: {split} has no folders of images. Keep each image as CLASS/NAME.jpg in it.")
     return listing

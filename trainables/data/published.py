@@ -17,18 +17,8 @@ from .dataset import Array, Data, Samples
 from .images import balanced_rows, channel_standard
 
 _DIGITS = tuple("0123456789")
-_CLOTHES = (
-    "T-shirt",
-    "Trouser",
-    "Pullover",
-    "Dress",
-    "Coat",
-    "Sandal",
-    "Shirt",
-    "Sneaker",
-    "Bag",
-    "Ankle boot",
-)
+_CLOTHES = (*"T-shirt Trouser Pullover Dress Coat Sandal Shirt Sneaker Bag".split(), "Ankle boot")  # noqa: SIM905
+_BY_255 = np.zeros(1), np.full(1, 1 / 255)
 
 
 def cifar10(
@@ -45,7 +35,7 @@ def mnist(
 ) -> Data:
     """28x28 grey digits, as pixels / 255."""
     train, test = _subsets(_read_mnist(path, "MNIST"), samples, test_samples, seed)
-    return Data(train, test, _DIGITS, standardize=(np.zeros(1), np.full(1, 1 / 255)))
+    return Data(train, test, _DIGITS, standardize=_BY_255)
 
 
 def fashion_mnist(
@@ -53,7 +43,7 @@ def fashion_mnist(
 ) -> Data:
     """28x28 grey clothes, as pixels / 255."""
     train, test = _subsets(_read_mnist(path, "FashionMNIST"), samples, test_samples, seed)
-    return Data(train, test, _CLOTHES, standardize=(np.zeros(1), np.full(1, 1 / 255)))
+    return Data(train, test, _CLOTHES, standardize=_BY_255)
 
 
 def _subsets(sets: list[Samples], samples: int | None, test_samples: int | None, seed: int) -> list[Samples]:

@@ -1,6 +1,5 @@
 """CSV and Parquet tables: a row is a sample, and every column without another role is a feature."""
 
-import difflib
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from ..errors import InputError, require
+from ..errors import InputError, did_you_mean, require
 from .cells import MISSING, Decimal, is_number, parse, place, read_cells, whole_as_integers
 from .dataset import Array, Data, Samples
 from .factories import from_arrays
@@ -101,12 +100,11 @@ def _table(
         extra = _features(held_out, features + labels + node + drop)
         require(not extra, f"data.test_path: {test_path} has the columns {extra}, which {path} lacks.")
         test = _samples(test_path, held_out, features, labels, decimal)
+    data = from_arrays(train, test)
     if standardize:  # In float64, because float32 would lose a small spread around a large mean.
         mean = train.x.mean(0, np.float64)
         deviation = np.where(np.ptp(train.x, axis=0) > 0, train.x.std(0, np.float64), 1)
-        train = Samples((train.x - mean) / deviation, train.y)
-        test = test and Samples((test.x - mean) / deviation, test.y)
-    data = from_arrays(train, test)
+        data = data.map(lambda each: Samples((each.x - mean) / deviation, each.y))
     if node:
         owners = _text(path, frame[node[0]])
         # Shorter names first, so that node 10 follows node 9.
@@ -125,9 +123,7 @@ def _features(frame: "DataFrame", taken: list[str]) -> list[str]:
 def _require_columns(path: Path, frame: "DataFrame", names: list[str], key: str) -> None:
     for name in names:
         if name not in frame.columns:
-            known = {column.lower(): column for column in frame.columns}
-            close = difflib.get_close_matches(name.lower(), known, 1)
-            hint = f"Did you mean {known[close[0]]!r}?" if close else f"It has {list(frame.columns)[:20]}."
+            hint = did_you_mean(repr(name), map(repr, frame.columns))
             raise InputError(f"{key}: {path} has no column {name!r}. {hint}")
 
 

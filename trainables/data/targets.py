@@ -20,25 +20,19 @@ def prepare_targets(data: Data, task: Task) -> Data:
         "`label`.",
     )
     data = {"classes": _as_classes, "values": _as_values, "any": _as_given}[task](data)
-    train, *test = (Samples(np.ascontiguousarray(s.x), np.ascontiguousarray(s.y)) for s in _sets(data))
-    return replace(data, train=train, test=test[0] if test else None)
-
-
-def _sets(data: Data) -> list[Samples]:
-    return [data.train] if data.test is None else [data.train, data.test]
+    return data.map(lambda each: Samples(np.ascontiguousarray(each.x), np.ascontiguousarray(each.y)))
 
 
 def _convert(data: Data, convert: Callable[[Array], Array], classes: tuple[str, ...] = ()) -> Data:
-    train, *test = (Samples(samples.x, convert(samples.y)) for samples in _sets(data))
-    return replace(data, train=train, test=test[0] if test else None, classes=classes)
+    return replace(data.map(lambda each: Samples(each.x, convert(each.y))), classes=classes)
 
 
 def _is_text(data: Data) -> bool:
-    return any(samples.y.dtype.kind == "U" for samples in _sets(data))
+    return any(samples.y.dtype.kind == "U" for samples in data.sets)
 
 
 def _distinct(data: Data) -> Array:
-    return np.unique(np.concatenate([np.unique(samples.y) for samples in _sets(data)]))
+    return np.unique(np.concatenate([np.unique(samples.y) for samples in data.sets]))
 
 
 def _as_classes(data: Data) -> Data:
@@ -51,7 +45,7 @@ def _as_classes(data: Data) -> Data:
     labels = _distinct(data).astype(np.float64)
     broken = labels[labels % 1 != 0]
     require(not len(broken), f"data: targets such as {broken[:3].tolist()} are not classes. {_USE_MSE}")
-    if all(_is_one_hot(samples.y, data.indexed) for samples in _sets(data)):
+    if all(_is_one_hot(samples.y, data.indexed) for samples in data.sets):
         return _convert(data, lambda y: y.argmax(1), tuple(map(str, range(data.train.y.shape[1]))))
     if labels[0] >= 0 and (data.indexed or data.train.y.ndim > 1):
         require(labels[-1] < MAX_CLASSES, f"data: {labels[-1]:.0f} is too large for a class. {_USE_MSE}")
@@ -108,7 +102,7 @@ def _as_given(data: Data) -> Data:
         return data
     if _is_text(data):
         return _as_classes(data)
-    if any(samples.y.dtype.kind == "f" for samples in _sets(data)):
+    if any(samples.y.dtype.kind == "f" for samples in data.sets):
         return _convert(data, lambda y: y if y.dtype.kind == "f" else y.astype(np.float64))
     labels = _distinct(data).astype(np.int64)
     count = int(labels[-1]) + 1

@@ -10,21 +10,21 @@ from torch import Tensor, nn
 
 from ..data.dataset import Data, Samples
 from ..data.resident import Resident
+from ..device import CPU
 from ..errors import require
 from ..losses import Loss
 from ..models import require_size
 from ..problems.problem import Batch, Gradient, Problem
 from ..randomness import Purpose, keys
+from ..seeding import seeded
 from .divergence import each_part
 from .layout import Layout, named_tensors
 from .objective import Measures, Objective, UserLoss
-from .passes import Passes, seeded
+from .passes import Passes
 from .probe import SAMPLES, Probe, identical
 from .replay import Replays, capture_cuda
 from .sizes import Sizes
 from .stacks import Part, Parts, Pieces, as_lanes, split, write_back
-
-CPU = torch.device("cpu")
 
 
 def _varied_samples(data: Data, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
@@ -59,7 +59,7 @@ class Network(Problem):
         self._first = {name: buffer.clone() for name, buffer in module.named_buffers(remove_duplicate=False)}
         self.parameters = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
         self._objective = objective = Objective(loss, data, dtype)
-        with seeded(0, CPU, python=True), torch.enable_grad():
+        with seeded(0), torch.enable_grad():
             self._probe = probe = Probe(module, self._inputs, lambda output: objective.check(output, target))
         # Moving a module replaces its buffers, so the layout comes after.
         for movable in module, objective.loss:
@@ -80,7 +80,7 @@ class Network(Problem):
         self._step = Replays(self._pieces, capture_cuda) if replayable else self._pieces
 
     def _build(self, seed: int) -> nn.Module:
-        with seeded(seed, CPU, python=True):
+        with seeded(seed):
             module = self._make_module()
             require(
                 isinstance(module, nn.Module),

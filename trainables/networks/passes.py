@@ -3,17 +3,16 @@
 Tensors are [..., *], where [...] is the lane axis of a stack, and is absent for one lane.
 """
 
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._C import _functorch as functorch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ..seeding import seeded
 from .layout import Layout, Slot
 from .objective import Measures, Objective
 from .probe import Probe
@@ -148,7 +147,7 @@ class Passes:
     def _seeded(self, key: Tensor | None, device: torch.device) -> Any:
         if key is None or not self.probe.draws:
             return _AS_IS
-        return seeded(int(key), device, self.probe.draws_in_python)
+        return seeded(int(key), device, python=self.probe.draws_in_python)
 
 
 def _own(rows: Tensor, *vectors: Tensor) -> Tensor:
@@ -181,23 +180,3 @@ def _vmap(lanes: int) -> Iterator[int]:
     finally:
         functorch._vmap_decrement_nesting()
         warn(True)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device, python: bool) -> Iterator[None]:
-    """Seeds torch's global generators, and on request Python's and NumPy's, and puts them back."""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index or torch.cuda.current_device()])
-    states: list[tuple[Callable[[Any], object], Any]] = [(g.set_state, g.get_state()) for g in generators]
-    for generator in generators:
-        generator.manual_seed(seed)
-    if python:
-        states += [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-    try:
-        yield
-    finally:
-        for restore, state in states:
-            restore(state)

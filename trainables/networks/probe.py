@@ -117,10 +117,8 @@ class Trace(TorchFunctionMode):
         base = inputs[0]._base if inputs and (in_place or name == "setitem") else None
         self.opaque |= name in _OPAQUE or (base is not None and base.ndim == 4) or _hidden_from_autograd()
         # vmap gets these options of an embedding wrong, and max_norm writes the weight.
-        special = kwargs.get("scale_grad_by_freq") or {kwargs.get("padding_idx"), kwargs.get("max_norm")} != {
-            None
-        }
-        self.opaque |= bool(special)
+        usual = {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False}
+        self.opaque |= any(kwargs.get(key, plain) != plain for key, plain in usual.items())
         self._count(name, inputs, weights, outputs, window)
         self.activations += 0 if in_place else sum(out.numel() for out in outputs if out._base is None)
         self.calls.append(_Call(name, [t.shape for t in inputs], [out.detach().clone() for out in outputs]))

@@ -7,7 +7,7 @@ from rich.console import Console
 from fedsweep.orchestrator.job import Failure, Job, Notice, Progress, Trial
 from fedsweep.orchestrator.placement import Placement
 from fedsweep.orchestrator.session import LOG, Session
-from fedsweep.sweeps import usercode
+from fedsweep.sweeps import shipping
 from fedsweep.sweeps.ledger import Ledger
 from fedsweep.sweeps.progress import Bar
 
@@ -18,14 +18,14 @@ HOPELESS_FAILURES = 3
 
 def train(ledger: Ledger, placement: Placement, session: Session, console: Console) -> None:
     """Tune retries a trial a few times. Beyond that, or if Ray itself dies, Ray is started anew."""
-    settings = usercode.dumps({key: cell.setting for key, cell in ledger.assembly.cells.items()})
+    settings = shipping.dumps({key: cell.setting for key, cell in ledger.assembly.cells.items()})
     rounds, before, fruitless = ledger.assembly.sweep.spec.rounds, None, 0
-    while todo := _todo(ledger):
-        left = sum(len(trial.runs) * (rounds - round) for trial, round in todo)
+    while pending := _pending(ledger):
+        left = sum(len(trial.runs) * (rounds - round) for trial, round in pending)
         fruitless = fruitless + 1 if left == before else 0
         if fruitless == FRUITLESS_PASSES:
             text = f"Its processes kept dying. {ledger.folder / LOG} has their last words."
-            for trial, _ in todo:
+            for trial, _ in pending:
                 _fail(ledger, Failure(trial.name, text), console)
             return
         if before is not None:
@@ -39,7 +39,7 @@ def train(ledger: Ledger, placement: Placement, session: Session, console: Conso
             return
 
 
-def _todo(ledger: Ledger) -> list[tuple[Trial, int]]:
+def _pending(ledger: Ledger) -> list[tuple[Trial, int]]:
     return [
         (trial, round) for trial, _, round in ledger.unfinished() if trial.name not in ledger.record.failures
     ]
@@ -47,20 +47,21 @@ def _todo(ledger: Ledger) -> list[tuple[Trial, int]]:
 
 def _pass(ledger: Ledger, placement: Placement, session: Session, settings: bytes, console: Console) -> bool:
     """One Tune search over all that is left. Returns whether there is hope for the rest."""
-    assembly, todo = ledger.assembly, _todo(ledger)
-    seconds = {trial.name: placement.seconds(trial.setting, trial.runs) for trial, _ in todo}
-    todo.sort(key=lambda pair: (pair[0].shape.actors, -seconds[pair[0].name]))
+    assembly, pending = ledger.assembly, _pending(ledger)
+    seconds = {trial.name: placement.seconds(trial.setting, trial.runs) for trial, _ in pending}
+    pending.sort(key=lambda pair: (pair[0].shape.actors, -seconds[pair[0].name]))
     job = Job(
         folder=ledger.folder.absolute(),
         rounds=assembly.sweep.spec.rounds,
-        trials={trial.name: trial for trial, _ in todo},
+        trials={trial.name: trial for trial, _ in pending},
         axes={key: cell.axes for key, cell in assembly.cells.items()},
         home=str(Path.home()),
         cwd=str(Path.cwd()),
         **assembly.sweep.spec.recovery.model_dump(),
     )
     trained = False
-    with Bar(console, job.rounds, {trial.name: (round, seconds[trial.name]) for trial, round in todo}) as bar:
+    starts = {trial.name: (round, seconds[trial.name]) for trial, round in pending}
+    with Bar(console, job.rounds, starts) as bar:
         for event in session.run(job, assembly.data, settings):
             match event:
                 case Progress():
