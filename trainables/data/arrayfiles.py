@@ -9,10 +9,11 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ..errors import InputError, require
-from .cells import read_text, whole_as_integers
+from .cells import read_text
 from .dataset import Data
 from .factories import checked, from_arrays
 from .generated import MAX_NUMBERS
+from .numerals import whole_as_integers
 
 _KEYS = ("x", "y", "x_test", "y_test", "node")
 

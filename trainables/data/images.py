@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 8 * 2**30
 _IMAGE_FILE = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|ppm|pgm)$", re.IGNORECASE)
+_THREADS_FROM = 8192
+"""The size of file from which decoding, which lets other threads run, outweighs Python's own work."""
 _ORIENTATION = 0x0112
 
 
@@ -141,14 +145,20 @@ def _decode(files: Sequence[str], size: int | None) -> Array:
         f"{MAX_BYTES >> 30} GiB. Give a smaller `size`, or `samples`.",
     )
     x = np.zeros((len(files), *shape), np.uint8)
-    for row, file in enumerate(files):
-        image = _read(file, size)
-        if image.shape[1:] != shape[1:]:
-            return _decode(files, _typical_size(files))
-        if len(image) > x.shape[1]:
-            x = x.repeat(3, axis=1)
-        x[row] = image
-    return x
+    threads = ThreadPoolExecutor(os.cpu_count())
+    try:
+        each = threads.map if Path(files[0]).stat().st_size >= _THREADS_FROM else map
+        for row, image in enumerate(each(_read, files, repeat(size))):
+            if image.shape[1:] != shape[1:]:
+                break
+            if len(image) > x.shape[1]:
+                x = x.repeat(3, axis=1)
+            x[row] = image
+        else:
+            return x
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return _decode(files, _typical_size(files))
 
 
 def _typical_size(files: Sequence[str]) -> int:

@@ -10,9 +10,10 @@ from unicodedata import normalize
 import numpy as np
 
 from ..errors import InputError, did_you_mean, require
-from .cells import MISSING, Decimal, is_number, parse, place, read_cells, whole_as_integers
+from .cells import read_cells
 from .dataset import Array, Data, Samples
 from .factories import from_arrays
+from .numerals import MISSING, Decimal, is_number, parse, place, whole_as_integers
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
