@@ -91,6 +91,11 @@ def test_a_loss_that_would_broadcast_is_refused():
         Case(ROUNDS, data=data, model="mlp", loss=nn.MSELoss(), local_steps=1)
 
 
+def test_batch_norm_on_a_lone_sample_is_refused():
+    with pytest.raises(InputError, match="more than 1 value per channel"):
+        case_of(lambda: nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3)), (5,), local_steps=1, batch_size=1)
+
+
 def test_the_halves_of_a_random_split_are_not_taken_for_nodes():
     halves = random_split(TensorDataset(torch.randn(20, 5), torch.arange(20) % 2), [15, 5])
     with pytest.raises(InputError, match="random_split"):

@@ -47,6 +47,7 @@ class Chunk:
         )
         """Where these nodes are among the actor's."""
         self._steps, self._rows = range(0), torch.empty(0)
+        self._kept: dict[str, Tensor] = {}
 
     def _send(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -62,7 +63,7 @@ class Chunk:
             if not self._steps:
                 self._steps, self._rows = range(1), self._send(federation.everything(self.members)[None])
             rows = self._rows.expand(len(self.seeds), -1, -1)
-            return Batch(rows, None, self.seeds, self.members, step)
+            return Batch(rows, None, self.seeds, self.members, step, self._kept)
         if step not in self._steps:
             ahead = self.setting.local_steps if self.setting.algorithm.redraws else 256
             fits = PREFETCH // (len(self.seeds) * len(self.members) * size)

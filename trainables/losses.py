@@ -49,16 +49,26 @@ class CrossEntropy(Loss):
         return -_softmax(output, torch.log_softmax).gather(-1, places).squeeze(-1)
 
     def slope(self, output: Tensor, target: Tensor) -> Tensor:
-        one_hot = torch.arange(output.shape[-1], device=output.device) == target.unsqueeze(-1)
-        return output.copy_(_softmax(output, torch.softmax)).sub_(one_hot.to(output.dtype))
+        one_hot = torch.empty_like(output[tuple(map(slice, target.shape))])  # In the same memory order.
+        torch.eq(torch.arange(output.shape[-1], device=output.device), target.unsqueeze(-1), out=one_hot)
+        return torch.sub(_softmax(output, torch.softmax), one_hot, out=output)
 
     def correct(self, output: Tensor, target: Tensor) -> Tensor:
-        return output.argmax(-1) == target
+        if output.stride(-1) == 1:
+            return output.argmax(-1) == target
+        # The same on the vector units: of equal scores, argmax takes the one with the most after it.
+        after = torch.arange(output.shape[-1], 0, -1, dtype=output.dtype, device=output.device)
+        highest = output.clone().eq_(output.amax(-1, keepdim=True))
+        return highest.mul_(after).amax(-1).eq_(after[target])
 
 
 def _softmax(output: Tensor, function: Callable[[Tensor, int], Tensor]) -> Tensor:
-    """Along a short last axis a CPU cannot use its vector units, so many rows are turned on their side."""
-    if output.shape[-1] < 32 and output.numel() > 2048 and output.is_cpu:
+    """Along a short axis a CPU cannot use its vector units, so another should lie last in memory."""
+    if output.stride(-1) != 1:
+        last = min(range(output.ndim), key=output.stride)
+        if last < output.ndim - 1:
+            return function(output.movedim(last, -1), -2).movedim(-1, last)
+    elif output.shape[-1] < 32 and output.numel() > 2048 and output.is_cpu:
         return function(output.movedim(-1, 0), 0).movedim(0, -1)
     return function(output, -1)
 
@@ -82,7 +92,7 @@ def _signs_table(dtype: torch.dtype, device: torch.device) -> Tensor:
 
 
 def _signs(output: Tensor, target: Tensor) -> Tensor:
-    return target.unsqueeze(-1).to(output.dtype) * 2 - 1
+    return _signs_table(output.dtype, output.device).take(target).unsqueeze(-1)
 
 
 class SquaredHinge(Margin):
@@ -95,7 +105,7 @@ class SquaredHinge(Margin):
         return (y * output).sub_(1).clamp_max_(0).square().squeeze(-1)
 
     def slope(self, output: Tensor, target: Tensor) -> Tensor:
-        y = _signs_table(output.dtype, output.device).take(target).unsqueeze(-1)
+        y = _signs(output, target)
         return output.sub_(y).mul_(y).clamp_max_(0).mul_(y + y)
 
 

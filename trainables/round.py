@@ -27,6 +27,7 @@ class Round:
         self.algorithm = copy.copy(setting.algorithm)
         self.algorithm.prepare(problem, setting.federation, setting.local_steps)
         self.mine = team.share(len(setting.federation))
+        self.plain = self.algorithm.takes_plain_steps and not setting.weight_decay
         self._spaces: dict[int, tuple[Tensor, Tensor, Tensor, list[Tensor]]] = {}
 
     def __call__(self, stack: Stack, round: int) -> None:
@@ -107,11 +108,12 @@ class Round:
             model, server, memory, gradient, chunk.nodes, chunk.importance, phase, stepsize, stack.step
         )
         algorithm.begin(local)
-        for step in range(stack.step, stack.step + count):
-            rate = algorithm.rate(round, step)
-            local.step, local.stepsize = step, stepsize if rate == 1 else stepsize * rate
-            algorithm.step(local)
-            self.team.beat()
+        with self.problem.plain_steps(model, stack.server["model"], count) if self.plain else nullcontext():
+            for step in range(stack.step, stack.step + count):
+                rate = algorithm.rate(round, step)
+                local.step, local.stepsize = step, stepsize if rate == 1 else stepsize * rate
+                algorithm.step(local)
+                self.team.beat()
         return local
 
     def _width(self, stack: Stack) -> int:

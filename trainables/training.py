@@ -18,12 +18,12 @@ Points = dict[str, Array]
 """Points of curves, by column: `run` (its place in the trial), `round`, the counters and the metrics."""
 
 
-def group(runs: Sequence[Run], lanes: int, *, by_seed: bool) -> list[list[Run]]:
+def group(runs: Sequence[Run], most: int, *, by_seed: bool) -> list[list[Run]]:
     """Cuts runs into stacks. Stepsizes of one seed share their minibatches, so many of them go together."""
     seeds = list(dict.fromkeys(seed for _, seed in runs))
     apart = by_seed or len(runs) >= 8 * len(seeds)
     families = [[run for run in runs if run[1] == seed] for seed in seeds] if apart else [list(runs)]
-    return [family[start : start + lanes] for family in families for start in range(0, len(family), lanes)]
+    return [family[start : start + most] for family in families for start in range(0, len(family), most)]
 
 
 class Training:
@@ -46,7 +46,11 @@ class Training:
         nodes = self.play.mine.stop - self.play.mine.start
         # Seeds share a stack only where the nodes alone would not fill it, and all draw the same nodes.
         filled = len(setting.federation) >= self.lanes * self.team.size
-        groups = group(runs, self.lanes, by_seed=filled or setting.algorithm.redraws)
+        most = self.lanes
+        if problem.shares_weights and self.play.plain:
+            busy = setting.algorithm.drawn or len(setting.federation)
+            most = max(1, self.lanes * self.team.size // max(busy, self.team.size))
+        groups = group(runs, most, by_seed=filled or setting.algorithm.redraws)
         self.stacks = [Stack.begin(some, problem, self.play.algorithm, nodes) for some in groups]
         self.round = 0
 

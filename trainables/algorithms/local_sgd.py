@@ -72,6 +72,11 @@ class LocalSGD:
         cls.poolable_steps = vars(cls).get("poolable_steps", 0)
         cls.ignores_idle_weights = vars(cls).get("ignores_idle_weights", False)
 
+    @property
+    def takes_plain_steps(self) -> bool:
+        """Whether nodes start from x and only follow their gradients, as they do here."""
+        return type(self).begin is LocalSGD.begin and type(self).step is LocalSGD.step
+
     def prepare(self, problem: Problem, federation: Federation, local_steps: int) -> None:
         """Refuses a setting that makes no sense, and works out whatever depends on it."""
         require(not isinstance(problem, PCA), "`problem: pca` needs `algorithm: local_power`.")

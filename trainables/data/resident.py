@@ -21,6 +21,7 @@ class Resident:
         assert samples is not None
         self.x, self.y, self.dtype = _share(samples.x, device), _share(samples.y, device), dtype
         self.standardize = [_share(part, device).to(dtype) for part in data.standardize or ()]
+        self.shifts = bool(data.standardize and data.standardize[0].any())
 
     def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Fresh copies of the inputs and targets at `rows`, [*rows.shape, ...]. Integers stay integers."""
@@ -28,7 +29,8 @@ class Resident:
         x, y = self.x.index_select(0, flat), self.y.index_select(0, flat)
         if self.standardize:
             shift, scale = self.standardize
-            x = x.to(self.dtype).sub_(shift).mul_(scale)
+            x = x.to(self.dtype)
+            (x.sub_(shift) if self.shifts else x).mul_(scale)
         elif x.dtype != self.dtype and x.is_floating_point():
             x = x.to(self.dtype)
         if y.dtype != self.dtype and y.is_floating_point():

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .products import Keep, Linear, lowered, multiply, project, weight_gradient
+from .products import Keep, Linear, backward_product, forward_product, lowered, weight_gradient
 
 SMALL = 64
 """The most pixels in a small map."""
@@ -105,7 +105,8 @@ class _Patches(torch.autograd.Function):
             rows = _mix(window.meets.flatten(0, 1), rows)
         rows = rows.reshape(*weight.shape[:-2], -1, weight.shape[-1])
         ctx.save_for_backward(rows, weight)
-        return project(rows, weight).view(*x.shape[:-3], *window.output, -1).movedim(-1, -3).detach()
+        y = forward_product(rows, weight, keep)
+        return y.view(*x.shape[:-3], *window.output, -1).movedim(-1, -3).detach()
 
     @staticmethod
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
@@ -114,7 +115,7 @@ class _Patches(torch.autograd.Function):
         slopes = slopes.movedim(-3, -1).contiguous().view(*rows.shape[:-1], -1)
         of_x = of_kernel = None
         if ctx.needs_input_grad[0]:
-            of_x = multiply(slopes, weight)
+            of_x = backward_product(slopes, weight, ctx.keep)
             if meets is not None:
                 of_x = _mix(meets.flatten(0, 1).T, of_x.view(-1, map_shape[-1]))
             of_x = of_x.view(map_shape).movedim(-1, -3)

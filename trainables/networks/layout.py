@@ -30,6 +30,10 @@ class Slot:
     cut: Window | None
     """Where the vector holds only the live taps of a kernel."""
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     def view(self, vectors: Tensor) -> Tensor:
         """[..., size] -> [..., *shape]"""
         shape, strides = self.shape, self.strides
@@ -39,8 +43,7 @@ class Slot:
 
     def matrix(self, vectors: Tensor) -> Tensor:
         """[..., size] -> [..., out, the rest as it lies]"""
-        size = math.prod(self.shape)
-        return vectors.narrow(-1, self.offset, size).view(*vectors.shape[:-1], self.shape[0], -1)
+        return vectors.narrow(-1, self.offset, self.size).view(*vectors.shape[:-1], self.shape[0], -1)
 
     def read(self, vectors: Tensor) -> Tensor:
         """`view`, or a rounded copy where the module wants whole numbers."""

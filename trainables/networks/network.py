@@ -1,8 +1,9 @@
 """Any nn.Module as a problem, on the fastest path that is exact for it."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -17,12 +18,14 @@ from ..models import require_size
 from ..problems.problem import Batch, Gradient, Problem
 from ..randomness import Purpose, keys
 from ..seeding import seeded
+from .backlog import Backlog
 from .divergence import each_part
 from .layout import Layout, named_tensors
 from .objective import Measures, Objective, UserLoss
-from .passes import Passes
+from .passes import Lanes, Passes
 from .probe import SAMPLES, Probe, identical
 from .replay import Replays, capture_cuda
+from .rewrite import LARGE_WEIGHT
 from .sizes import Sizes
 from .stacks import Part, Parts, Pieces, as_lanes, split, write_back
 
@@ -61,6 +64,8 @@ class Network(Problem):
         self._objective = objective = Objective(loss, data, dtype)
         with seeded(0), torch.enable_grad():
             self._probe = probe = Probe(module, self._inputs, lambda output: objective.check(output, target))
+            if batch_size == 1 and "batch_norm" in probe.calls:
+                module.train()(self._inputs[:1].clone())  # It may refuse a lone sample.
         # Moving a module replaces its buffers, so the layout comes after.
         for movable in module, objective.loss:
             if isinstance(movable, nn.Module):
@@ -69,7 +74,11 @@ class Network(Problem):
         self._require_constants(self._first)
         self._passes = Passes(module, layout, probe, objective)
         self._train = Resident(data, dtype, self.device)
-        self._sizes = Sizes(probe, layout, self.device)
+        large = (slot for slot in layout.weights if slot.size >= LARGE_WEIGHT and self.device.type == "cpu")
+        self._may_wait = {slot for slot in large if probe.is_only_multiplied(slot.names[0]) and not bfloat16}
+        self._backlog: Backlog | None = None
+        self.shares_weights = bool(self._may_wait)
+        self._sizes = Sizes(probe, layout, self.device, sum(slot.size for slot in self._may_wait))
         self._additive = probe.separable and isinstance(loss, Loss)
         self.writes_weights = probe.opaque
         self.flops = probe.flops
@@ -145,11 +154,11 @@ class Network(Problem):
 
         def results(part: Part, bfloat16: bool = False) -> list[Tensor]:
             own, out = buffers[part].clone(), torch.zeros_like(x[part])
-            pieces = passes.gradient(x[part], own, *take(rows[part]), 1, key[part], bfloat16)
+            pieces = passes.gradient(Lanes(x[part], own, *take(rows[part]), key[part], bfloat16), 1)
             pieces.add_to(out, out.new_ones(out.shape[:-1]))
             found = [slot.view(out) for slot in self._layout.weights] + [own]
             if isinstance(self._objective.loss, Loss):
-                found.append(passes.measure(x[part], own, *take(rows[part]), key[part])[0])
+                found.append(passes.measure(Lanes(x[part], own, *take(rows[part]), key[part]))[0])
             return found
 
         alone = [torch.stack(pair) for pair in zip(results(0), results(1), strict=True)]
@@ -172,7 +181,20 @@ class Network(Problem):
         key = None
         if self._probe.draws or self._probe.drops:
             key = self._keys(np.broadcast_to(batch.seeds, len(x)), batch.nodes[:, None], batch.step).flatten()
-        return self._step(x, buffers, batch.rows, batch.shares, key).add_to
+        parts = self._step(x, buffers, batch.rows, batch.shares, key)
+        return partial(self._backlog.add_to, parts) if self._backlog else parts.add_to
+
+    @contextmanager
+    def plain_steps(self, x: Tensor, start: Tensor, count: int) -> Iterator[None]:
+        lanes = as_lanes(x)
+        if self.shares_weights and count > 1 and lanes.data_ptr() == x.data_ptr():
+            self._backlog = Backlog(lanes, start, count, self._may_wait)
+        try:
+            yield
+            if self._backlog:
+                self._backlog.settle()
+        finally:
+            self._backlog = None
 
     def _pieces(
         self, x: Tensor, buffers: Tensor, rows: Tensor, shares: Tensor | None, key: Tensor | None
@@ -186,12 +208,14 @@ class Network(Problem):
 
         def compute(part: Part) -> Pieces:
             model, own, total = models[part], state[part], None
+            behind = self._backlog.behind(part) if self._backlog else {}
             for start in range(0, samples, chunk):
                 some = slice(start, start + chunk)
                 inputs, target = self._train.take(rows[part, some])
                 share = 1 / samples if shares is None else shares[some]
                 own_key = None if key is None else key[part] + (start << 20)  # Each chunk has its own masks.
-                pieces = self._passes.gradient(model, own, inputs, target, share, own_key, self._bfloat16)
+                lanes = Lanes(model, own, inputs, target, own_key, self._bfloat16, behind)
+                pieces = self._passes.gradient(lanes, share)
                 if chunk < samples:  # Factors grow with the samples, and their sum does not.
                     total = model.new_zeros(model.shape) if total is None else total
                     pieces.add_to(total, model.new_ones(model.shape[:-1]))
@@ -217,7 +241,7 @@ class Network(Problem):
 
         def measure(part: Part, some: Tensor) -> Measures:
             inputs, target = samples.take(some.expand(*x[part].shape[:-1], -1))
-            return self._passes.measure(x[part], buffers[part], inputs, target, key[part])
+            return self._passes.measure(Lanes(x[part], buffers[part], inputs, target, key[part]))
 
         by_part = each_part(
             split(len(x), self._most_lanes(len(chunks[0])) if builtin else 1),

@@ -79,7 +79,8 @@ class Trace(TorchFunctionMode):
         super().__init__()
         self.calls: list[_Call] = []
         self.uses: dict[int, list[Window | str]] = defaultdict(list)
-        """By parameter's id: the window where it is a kernel on a small map, and else the call's name."""
+        """By parameter's id: the window where it is a kernel on a small map, "matrix" where it is a
+        linear layer's, and else the call's name."""
         self.opaque = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
         self.drops = False
         self.products = self.activations = self.largest_product = 0
@@ -110,7 +111,9 @@ class Trace(TorchFunctionMode):
             options = {key: value for key, value in kwargs.items() if key != "bias"}
             window = find_window(args[0], args[1].shape[2:], *args[3:], **options)
         for weight in weights:
-            self.uses[id(weight)].append(window if window and weight is args[1] else name)
+            is_matrix = len(args) > 1 and weight is args[1] and weight is not args[0]
+            kind = window or ("matrix" if func is nn.functional.linear else name)
+            self.uses[id(weight)].append(kind if is_matrix else name)
         if name in _SIZES:
             return result
         # A map that is rewritten in another memory order would no longer share memory with its views.
@@ -226,6 +229,11 @@ class Probe:
         """Whether conv2d, and nothing else, reads this parameter."""
         uses = self.uses.get(name, [])
         return bool(uses) and not self.opaque and all(isinstance(u, Window) or u == "conv2d" for u in uses)
+
+    def is_only_multiplied(self, name: str) -> bool:
+        """Whether nothing reads this parameter but linear, or conv2d on small maps, as their matrix."""
+        uses = self.uses[name]
+        return bool(uses) and not self.opaque and all(isinstance(u, Window) or u == "matrix" for u in uses)
 
     def cut(self, name: str) -> Window | None:
         """The window of a kernel that has dead taps, the same ones wherever it is used."""

@@ -4,7 +4,7 @@ A stack runs under vmap, where the module sees one lane. A rewritten call steps 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from ..errors import require
 from .convolutions import convolve, find_window, suits_product
 from .layout import Slot
-from .products import ONEDNN_FROM, Keep, Linear
+from .products import ONEDNN_FROM, Behind, Keep, Linear
 from .stacks import Factors
 
 Rule = Callable[..., Tensor | None]
@@ -50,10 +50,17 @@ def _apart(y: Tensor, lanes: int) -> Tensor:
 class Rewrite(TorchFunctionMode):
     """One forward pass. A rule returns None to leave its call as it is."""
 
-    def __init__(self, slots: dict[int, Slot], keys: Tensor | None, lanes: int = 0, level: int = 0) -> None:
+    def __init__(
+        self,
+        slots: dict[int, Slot],
+        behind: Mapping[Slot, Behind],
+        keys: Tensor | None,
+        lanes: int = 0,
+        level: int = 0,
+    ) -> None:
         """`slots` is by the id of what the module holds. Dropout follows `keys` [...], if there are any."""
         super().__init__()
-        self.slots, self.keys, self.lanes, self.level = slots, keys, lanes, level
+        self.slots, self.behind, self.keys, self.lanes, self.level = slots, behind, keys, lanes, level
         self.factors: list[Factors] = []
         """Filled by the backward pass."""
         self._rules = _STACK_RULES if lanes else _RULES
@@ -93,7 +100,7 @@ class Rewrite(TorchFunctionMode):
         slot = self.slots.get(id(weight))
         if slot is None or (len(slot.shape) == 4 and slot.strides[1] != 1):
             return None
-        return partial(_keep, self.factors, slot)
+        return Keep(partial(_keep, self.factors, slot), self.behind.get(slot))
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
         if weight.ndim != 2 or not input.numel() or (bias is not None and bias.ndim != 1):

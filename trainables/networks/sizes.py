@@ -17,9 +17,12 @@ def _power_of_two(limit: float) -> int:
 
 
 class Sizes:
-    def __init__(self, probe: Probe, layout: Layout, device: torch.device) -> None:
+    def __init__(self, probe: Probe, layout: Layout, device: torch.device, shared: int) -> None:
+        """`shared` counts the weights that a pass reads once for all its lanes."""
         self._on_cpu, self._flops, self._attends = device.type == "cpu", probe.flops, probe.attends
         self._fixed = FLOPS_A_CALL * len(probe.calls) + FLOPS_A_CONVOLUTION * probe.calls.count("conv2d")
+        self._fixed += 3 * FLOPS_A_BYTE * shared * layout.dtype.itemsize
+        self._shares = shared > 0
         self._model = max(1, sum(layout.sizes) * layout.dtype.itemsize)
         self._sample = probe.activations * layout.dtype.itemsize
         # What a pass works on should fit a CPU's cache. A GPU needs far more beside it: gradients, patches,
@@ -43,7 +46,7 @@ class Sizes:
             return 1  # Under vmap attention loses its fused kernel, which only tiny layers can afford.
         # Leaving the cache is the lesser evil, until a pass's fixed cost is a twentieth of its work.
         repay = min(32, 20 * self._fixed / (flops + FLOPS_A_BYTE * size), 256 * MB / size)
-        lanes = _power_of_two(max(fit, repay))
+        lanes = max(_power_of_two(fit), int(repay) if self._shares else _power_of_two(repay))
         return lanes if lanes >= 4 else 1
 
     def offered(self, stacked: int, samples: int) -> int:

@@ -21,6 +21,11 @@ def as_lanes(stack: Tensor) -> Tensor:
     return flat if flat.stride(1) == 1 else flat.contiguous()
 
 
+def lane_scales(stack: Tensor, scale: Tensor) -> Tensor:
+    """[run, node or 1, 1] -> [lane]"""
+    return scale.expand(*stack.shape[:2], 1).transpose(0, 1).flatten()
+
+
 def write_back(stack: Tensor, lanes: Tensor) -> None:
     if lanes.data_ptr() != stack.data_ptr():
         stack.copy_(lanes.unflatten(0, (stack.shape[1], -1)).transpose(0, 1))
@@ -59,7 +64,7 @@ class Parts(list[tuple[Part, Pieces]]):
 
     def add_to(self, out: Tensor, scale: Tensor) -> None:
         """A `Gradient`. It lets go of the pieces, which serve once."""
-        lanes, scales = as_lanes(out), scale.expand(*out.shape[:2], 1).transpose(0, 1).flatten()
+        lanes, scales = as_lanes(out), lane_scales(out, scale)
         for part, pieces in self:
             pieces.add_to(lanes[part], scales[part])
         write_back(out, lanes)

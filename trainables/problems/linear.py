@@ -29,6 +29,7 @@ class Linear(Problem):
         )
         self.train = Resident(data, dtype, device)
         self.test = Resident(data, dtype, device, test=True) if data.test else None
+        self._one = torch.ones(1, dtype=dtype, device=device)
         self.outputs, self.features = loss.outputs(data), math.prod(data.train.x.shape[1:]) + bias
         self.parameters = self.outputs * self.features
         budget = CACHE_BYTES * (1 if device.type == "cpu" else 256)
@@ -45,7 +46,7 @@ class Linear(Problem):
         if inputs.ndim != rows.ndim + 1 or inputs.dtype != self.dtype:
             inputs = inputs.reshape(*rows.shape, -1).to(self.dtype)
         if self.bias:
-            inputs = nn.functional.pad(inputs, (0, 1), value=1)
+            inputs = torch.cat([inputs, self._one.expand(*rows.shape, 1)], -1)
         return inputs, targets.unsqueeze(rows.ndim)
 
     def gradient(self, x: Tensor, buffers: Tensor, batch: Batch) -> Gradient:
@@ -54,8 +55,9 @@ class Linear(Problem):
         blocks, runs = nodes * groups, len(x)
         inputs, targets = self._take(self.train, batch.rows.transpose(0, 1).reshape(blocks, size))
         weights = x.transpose(0, 1).reshape(blocks, -1, self.features)
-        outputs = torch.bmm(inputs, weights.mT).view(blocks, size, -1, self.outputs)
-        slope = self.loss.slope(outputs, targets)
+        samples_last = self.outputs > 1 and size >= 16  # A loss is slow along a few outputs.
+        outputs = torch.bmm(weights, inputs.mT).mT if samples_last else torch.bmm(inputs, weights.mT)
+        slope = self.loss.slope(outputs.view(blocks, size, -1, self.outputs), targets)
         if batch.shares is not None:
             slope.mul_(batch.shares.view(size, 1, 1))
         mean = 1 / size if batch.shares is None else 1
@@ -74,11 +76,11 @@ class Linear(Problem):
         weights, losses, hits = x.view(-1, self.features), [], []
         for part in rows.split(max(256, CACHE_BYTES // (2 * len(weights) * self.dtype.itemsize))):
             inputs, targets = self._take(self.test if test and self.test else self.train, part)
-            outputs = project(inputs, weights).view(len(part), len(x), self.outputs)
+            outputs, targets = project(weights, inputs).view(len(x), self.outputs, -1).mT, targets[:, 0]
             losses.append(self.loss.values(outputs, targets))
             if (correct := self.loss.correct(outputs, targets)) is not None:
                 hits.append(correct)
-        return torch.cat(losses).T, torch.cat(hits).T if hits else None
+        return torch.cat(losses, 1), torch.cat(hits, 1) if hits else None
 
     def state_dict(self, x: Tensor, buffers: Tensor, seed: int) -> dict[str, Tensor]:
         weights = x.view(self.outputs, self.features)

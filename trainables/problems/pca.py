@@ -8,6 +8,7 @@ from torch import Tensor
 from ..data.dataset import Array, Data
 from ..data.resident import Resident
 from ..errors import require
+from ..networks.products import project
 from .problem import Batch, Constants, Gradient, Problem
 
 
@@ -44,17 +45,25 @@ class PCA(Problem):
 
     def gradient(self, x: Tensor, buffers: Tensor, batch: Batch) -> Gradient:
         """-M_i Z, the gradient of -tr(Z^T M_i Z) / 2."""
-        a = self._take(self.samples, batch.rows)
-        product = (a.mT @ (a @ x.unflatten(2, self.shape))).flatten(2)
+        z, samples = x.unflatten(2, self.shape), batch.rows.shape[-1]
+        if samples < self.shape[0]:
+            a = self._take(self.samples, batch.rows[0])
+            product = (a.mT @ (a @ z)).flatten(2)
+        else:  # M_i is smaller than the samples.
+            if "moments" not in batch.kept:
+                a = self._take(self.samples, batch.rows[0])
+                batch.kept["moments"] = a.mT @ a
+            product = (batch.kept["moments"] @ z).flatten(2)
 
         def add(out: Tensor, scale: Tensor) -> None:
-            out.addcmul_(product, scale / -a.shape[2])
+            out.addcmul_(product, scale / -samples)
 
         return add
 
     def evaluate(self, x: Tensor, buffers: Tensor, rows: Tensor, test: bool) -> tuple[Tensor, None]:
         a = self._take(self.test if test else self.samples, rows)
-        return a.square().sum(1) - (a @ x.unflatten(1, self.shape)).square().sum(2), None
+        held = project(x.unflatten(1, self.shape).mT.flatten(0, 1), a).unflatten(0, (len(x), -1))
+        return a.square_().sum(1) - held.square_().sum(1), None
 
     def state_dict(self, x: Tensor, buffers: Tensor, seed: int) -> dict[str, Tensor]:
         return {"weight": x.view(self.shape)}

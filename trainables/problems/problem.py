@@ -7,7 +7,8 @@ layers) is a second vector, its *buffers*, which no algorithm sees.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -36,6 +37,8 @@ class Batch:
     nodes: Array
     """[node]"""
     step: int
+    kept: dict[str, Tensor] = field(default_factory=dict)
+    """Lasts for as long as the rows stay the same, as a full batch's do. A problem may keep work there."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Problem(ABC):
     uses_autograd: bool = False
     writes_weights: bool = False
     """Whether computing a loss may change the model, as a module that clamps its weights does."""
+    shares_weights: bool = False
+    """Whether `plain_steps` saves work among the nodes of a run, so that nodes should fill a stack first."""
     pool: int = 0
     """How many samples of several nodes are best pooled in one batch. 0 where samples interact, in a
     layer or in the loss: such a problem never gets `shares`, and is evaluated node by node."""
@@ -88,6 +93,13 @@ class Problem(ABC):
 
         Where the loss gives only a batch's mean, every sample of that batch gets the mean.
         """
+
+    def plain_steps(self, x: Tensor, start: Tensor, count: int) -> AbstractContextManager[None]:
+        """Encloses `count` steps from `start` [run, weight] that only add gradients at the stack `x` to it.
+
+        Nothing else reads or changes `x` meanwhile, so it need not be up to date before they end.
+        """
+        return nullcontext()
 
     def stack(self, runs: int, nodes: int, size: int) -> Tensor:
         """An empty [run, node, size] in the memory order that `gradient` likes. Any other order works too."""

@@ -17,19 +17,21 @@ class Quadratic(Problem):
         self.samples = Resident(data, dtype, device)
         self.parameters = data.train.y.shape[1]
         self.flops = 2 * self.parameters**2
-        self.lanes, self.pool = max(1, 2**20 // self.parameters**2), 4096
+        self.lanes, self.pool = max(1, 2**18 // self.parameters), 4096
 
     def initial(self, seed: int) -> tuple[Tensor, Tensor]:
         x = torch.full((self.parameters,), self.start, dtype=self.dtype, device=self.device)
         return x, x.new_empty(0)
 
     def gradient(self, x: Tensor, buffers: Tensor, batch: Batch) -> Gradient:
-        hessians, targets = self.samples.take(batch.rows)
-        each = (hessians * x[:, :, None, None]).sum(-1) - targets
-        mean = each.mean(2) if batch.shares is None else batch.shares @ each
+        if not batch.kept:
+            batch.kept["hessians"], batch.kept["targets"] = self.samples.take(batch.rows[0])
+        by_node = torch.baddbmm(
+            batch.kept["targets"], x.transpose(0, 1), batch.kept["hessians"][:, 0], beta=-1
+        )
 
         def add(out: Tensor, scale: Tensor) -> None:
-            out.addcmul_(mean, scale)
+            out.addcmul_(by_node.transpose(0, 1), scale)
 
         return add
 
