@@ -76,8 +76,8 @@ def test_any_stacking_matches_a_plain_loop(kind, lanes, at_once, settled):
 
 def test_factors_that_outgrow_their_matrix_are_multiplied_out_on_the_way(settled):
     make, shape, _ = MODULES["linear"]
-    assert_matches_plain(case_of(make, shape, batch_size=12, local_steps=25, rounds=1), make)
-    assert max(settled) < 12 * 25 and len(set(settled)) == 2
+    assert_matches_plain(case_of(make, shape, batch_size=12, local_steps=13, rounds=1), make)
+    assert settled[:3] == [12 * 5, 12 * 5, 12 * 3]
 
 
 def assert_matches_plain(case, make, **options):
