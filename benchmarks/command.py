@@ -23,7 +23,7 @@ SWEEPS = ROOT / "build" / "sweeps"
 
 
 def workplace(name: str) -> Path:
-    """An empty folder for a sweep and its mlflow.db. It stays, so that `report` can be timed on it."""
+    """An empty folder for a sweep and its mlflow.db."""
     shutil.rmtree(SWEEPS / name, ignore_errors=True)
     (SWEEPS / name).mkdir(parents=True)
     return SWEEPS / name

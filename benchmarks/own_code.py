@@ -13,6 +13,12 @@ def noise(shape: list[int], samples: int, tokens: bool = False) -> tuple[Tensor,
     return x, torch.randperm(samples, generator=generator) % CLASSES
 
 
+def pictures(samples: int) -> tuple[Tensor, Tensor]:
+    """The same, as grey images of bytes."""
+    x, y = noise([1, 28, 28], samples)
+    return (x > 1).byte(), y
+
+
 def small_mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, CLASSES))
 
