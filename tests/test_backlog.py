@@ -1,6 +1,7 @@
 """Updates of large matrices that wait as factors give what the obvious loop gives."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -38,12 +39,19 @@ def plainly(m, h):
     return m.large(h)
 
 
+def routed(m, h):
+    chosen, out = h[:, 0] > 0, h.clone()
+    out[chosen] = m.large(h[chosen])
+    return out
+
+
 MODULES = {
     "linear": (wide(plainly), (5,), True),
     "small maps": (small_maps, (2, 2, 2), True),
     "used twice": (wide(lambda m, h: m.large(m.large(h).tanh())), (5,), False),
     "also read": (wide(lambda m, h: m.large(h) + m.large.weight.detach()[0]), (5,), False),
     "also an input": (wide(lambda m, h: m.large(h) + linear(m.large.weight, h).T), (5,), False),
+    "rows that depend on the data": (wide(routed), (5,), False),
 }
 
 
@@ -124,6 +132,25 @@ def test_waiting_changes_no_curve(changes, settled):
 def test_nothing_waits_where_a_step_reads_the_model(changes, settled):
     case_of(*MODULES["linear"][:2], **changes).curves()
     assert not settled
+
+
+def test_nothing_waits_that_the_loss_may_read(settled):
+    def make():
+        return Custom(lambda m, x: SimpleNamespace(y=m.net(x), w=m.net.large.weight), net=wide(plainly)())
+
+    def loss(output, target):
+        return cross_entropy(output.y, target) / output.w.detach().norm()
+
+    assert case_of(make, (5,), loss=loss).curves().train_loss.notna().all() and not settled
+
+
+def test_a_resumed_run_has_the_same_bits(settled):
+    case = case_of(*MODULES["linear"][:2], dtype="float32")
+    first, second = case.training(), case.training()
+    first.advance(1)
+    second.load(1, case.runs, first.save())
+    assert_frame_equal(table(second.advance(3)), table(first.advance(3)), check_exact=True)
+    assert settled
 
 
 def test_a_neighbour_that_raises_on_its_nan_changes_nothing(settled):

@@ -77,13 +77,14 @@ class Network(Problem):
         large = (slot for slot in layout.weights if slot.size >= LARGE_WEIGHT and self.device.type == "cpu")
         self._may_wait = {slot for slot in large if probe.is_only_multiplied(slot.names[0]) and not bfloat16}
         self._backlog: Backlog | None = None
-        self.shares_weights = bool(self._may_wait)
         self._sizes = Sizes(probe, layout, self.device, sum(slot.size for slot in self._may_wait))
         self._additive = probe.separable and isinstance(loss, Loss)
         self.writes_weights = probe.opaque
         self.flops = probe.flops
         samples = min(batch_size, self._sizes.chunk) if self._additive else batch_size
         self.lanes = self._sizes.offered(self._most_lanes(samples), samples)
+        # Only a module that stacks is known to give a layer as many rows at every step: vmap refuses others.
+        self.shares_weights = bool(self._may_wait) and self._most_lanes(samples) > 1
         self.pool = self._sizes.chunk if self._additive and not (probe.draws or probe.drops) else 0
         replayable = self.device.type == "cuda" and not probe.draws
         self._step = Replays(self._pieces, capture_cuda) if replayable else self._pieces

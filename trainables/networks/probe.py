@@ -45,12 +45,16 @@ _KNOWN = _names(
 """Calls that treat the rows of an axis alike and apart, if they do so on the probe's samples."""
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    return (leaf for leaf in _leaves(value) if isinstance(leaf, Tensor))
 
 
 def identical(a: Tensor, b: Tensor) -> bool:
@@ -87,8 +91,10 @@ class Trace(TorchFunctionMode):
         self._parameters = {id(parameter) for parameter in module.parameters()}
         with self:
             self.output = module(x.clone())
-        for tensor in tensors_in(self.output):  # The loss may read a weight, as a penalty does.
-            self.uses[id(tensor)].append("output")
+        # The loss may read a weight, as a penalty does. An object of the user's may hold any of them.
+        plain = all(isinstance(leaf, Tensor | float | int | str | None) for leaf in _leaves(self.output))
+        for key in map(id, tensors_in(self.output)) if plain else self._parameters:
+            self.uses[key].append("output")
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
