@@ -45,15 +45,17 @@ class PCA(Problem):
 
     def gradient(self, x: Tensor, buffers: Tensor, batch: Batch) -> Gradient:
         """-M_i Z, the gradient of -tr(Z^T M_i Z) / 2."""
-        z, samples = x.unflatten(2, self.shape), batch.rows.shape[-1]
+        # Each node's runs lie side by side, as [node, feature, run * component].
+        z, samples = x.unflatten(2, self.shape).permute(1, 2, 0, 3).flatten(2), batch.rows.shape[-1]
         if samples < self.shape[0]:
             a = self._take(self.samples, batch.rows[0])
-            product = (a.mT @ (a @ z)).flatten(2)
+            z = a.mT @ (a @ z)
         else:  # M_i is smaller than the samples.
             if "moments" not in batch.kept:
                 a = self._take(self.samples, batch.rows[0])
                 batch.kept["moments"] = a.mT @ a
-            product = (batch.kept["moments"] @ z).flatten(2)
+            z = batch.kept["moments"] @ z
+        product = z.unflatten(2, (len(x), -1)).permute(2, 0, 1, 3).flatten(2)
 
         def add(out: Tensor, scale: Tensor) -> None:
             out.addcmul_(product, scale / -samples)
