@@ -1,5 +1,6 @@
 """The product as a user gets it: installed elsewhere, and running the examples."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def test_from_a_wheel(repository, project, tmp_path):
         cwd=project,
         program=[programs / "python"],
     )
-    assert "The best model writes: 'Return " in output
+    assert re.search("The best model writes: ['\"]Return ", output)  # What follows is random.
     assert_learns(project / "results/characters")
 
 
