@@ -37,7 +37,7 @@ class Window:
         return self.taps < self.kernel[0] * self.kernel[1]
 
 
-def _pair(value: int | Sequence[int]) -> tuple[int, int]:
+def pair(value: int | Sequence[int]) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
 
 
@@ -53,8 +53,8 @@ def find_window(
     height, width = x.shape[-2:]
     if groups != 1 or height * width > SMALL:
         return None
-    padding = padding if isinstance(padding, str) else _pair(padding)
-    return _window((height, width), _pair(kernel), _pair(stride), padding, _pair(dilation), x.device)
+    padding = padding if isinstance(padding, str) else pair(padding)
+    return _window((height, width), pair(kernel), pair(stride), padding, pair(dilation), x.device)
 
 
 @functools.cache

@@ -13,8 +13,10 @@ from torch import Tensor
 from torch._C import _functorch as functorch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from ..errors import require
+from . import pitfalls
 from .convolutions import convolve, find_window, suits_product
 from .layout import Slot
 from .products import ONEDNN_FROM, Behind, Keep, Linear
@@ -75,7 +77,7 @@ class Rewrite(TorchFunctionMode):
             # A channels-last map cannot be viewed as the module expects, but can be reshaped.
             if func in _RESHAPES and not kwargs and not isinstance(args[1], torch.dtype):
                 func = _RESHAPES[func]
-            return func(*args, **kwargs)
+            return _SAFE[func](*args, **kwargs) if func in _SAFE else func(*args, **kwargs)
         result = self._outside(rule, args, kwargs) if self.lanes else rule(self, *args, **kwargs)
         return func(*args, **kwargs) if result is None else result
 
@@ -136,10 +138,10 @@ class Rewrite(TorchFunctionMode):
             return y if bias is None else y + self._all(bias)[..., None, :, None, None].to(y.dtype)
         if not self.lanes:
             x = x.contiguous(memory_format=torch.channels_last) if x.is_cpu else x
-            return torch.conv2d(x, kernel, bias, stride, padding, dilation, groups)
+            return pitfalls.conv2d(x, kernel, bias, stride, padding, dilation, groups)
         kernel = kernel.movedim(2, -1).flatten(0, 1).movedim(-1, 1)
         groups *= self.lanes
-        y = torch.conv2d(_side_by_side(x), kernel, self._flat(bias), stride, padding, dilation, groups)
+        y = pitfalls.conv2d(_side_by_side(x), kernel, self._flat(bias), stride, padding, dilation, groups)
         return _apart(y, self.lanes)
 
     def group_norm(
@@ -148,12 +150,11 @@ class Rewrite(TorchFunctionMode):
         x, groups = _side_by_side(self._all(input)), num_groups * self.lanes
         return _apart(torch.group_norm(x, groups, self._flat(weight), self._flat(bias), eps), self.lanes)
 
-    def batch_norm(
-        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, **options: Any
-    ) -> Tensor | None:
-        options |= {name: self._flat(options[name]) for name in ("weight", "bias")}
-        x = _side_by_side(self._all(input))
-        return _apart(functional.batch_norm(x, self._flat(mean), self._flat(variance), **options), self.lanes)
+    def normalize(self, input: Tensor, *args: Any, function: Callable[..., Tensor], **kwargs: Any) -> Tensor:
+        """Batch or instance norm. Every other tensor that they take has one number for each channel."""
+        args, kwargs = tree_map_only(Tensor, self._flat, (args, kwargs))
+        y = pitfalls.normalize(function, _side_by_side(self._all(input)), *args, **kwargs)
+        return _apart(y, self.lanes)
 
     def max_pool2d(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
         if input.ndim != 4:
@@ -175,6 +176,11 @@ def _keep(factors: list[Factors], slot: Slot, slopes: Tensor, rows: Tensor) -> N
 
 
 _RESHAPES: dict[Any, Callable[..., Tensor]] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
+_SAFE: dict[Any, Callable[..., Tensor]] = {
+    functional.conv_transpose2d: pitfalls.conv_transpose2d,
+    functional.batch_norm: partial(pitfalls.normalize, functional.batch_norm),
+    functional.instance_norm: partial(pitfalls.normalize, functional.instance_norm),
+}
 _RULES: dict[Any, Rule] = {
     functional.linear: Rewrite.linear,
     functional.conv2d: Rewrite.conv2d,
@@ -183,6 +189,7 @@ _RULES: dict[Any, Rule] = {
 # vmap's own rules for these copy the map into another order.
 _STACK_RULES: dict[Any, Rule] = _RULES | {
     functional.group_norm: Rewrite.group_norm,
-    functional.batch_norm: Rewrite.batch_norm,
     functional.max_pool2d: Rewrite.max_pool2d,
+    functional.batch_norm: partial(Rewrite.normalize, function=functional.batch_norm),
+    functional.instance_norm: partial(Rewrite.normalize, function=functional.instance_norm),
 }
