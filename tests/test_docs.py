@@ -51,7 +51,7 @@ def stand_in(words):
 
 
 @pytest.mark.parametrize(("words", "spec"), list(shown()))
-def test_a_command(here, words, spec):
+def test_a_command(here, shared_ray, words, spec):
     shutil.copytree(ROOT / "examples", "examples")
     (here / "spec.yaml").write_text(spec)
     if words[0] in ("run", "plan"):
@@ -67,7 +67,7 @@ def test_a_command(here, words, spec):
     assert (runs.query("status == 'finished'").rounds_done == 2).any()
 
 
-def test_the_python(here):
+def test_the_python(here, shared_ray):
     (script,) = blocks("python")
     assert "best_stepsize" in complete("-c", script, cwd=here, program=[sys.executable])
 

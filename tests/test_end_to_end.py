@@ -145,7 +145,7 @@ def test_an_actor_per_node_and_a_trial_per_stepsize_give_the_same_curves(first, 
     assert_frame_equal(curves(here / "out"), curves(first["folder"]), rtol=1e-9)
 
 
-def test_a_shorter_sweep_extends_to_the_same_curves(first, here):
+def test_a_shorter_sweep_extends_to_the_same_curves(first, here, shared_ray):
     fedsweep.run(
         *SWEEP, "rounds=5", "local_steps=3", "stepsize=[0.1, 0.2, 1e25]", "seeds=1", out="out", quiet=True
     )
@@ -203,7 +203,7 @@ def test_plan(first, here):
     assert not list(here.iterdir())
 
 
-def test_resnet18_over_two_actors_matches_a_plain_loop_on_torchvisions(here):
+def test_resnet18_over_two_actors_matches_a_plain_loop_on_torchvisions(here, shared_ray):
     from torchvision.models import resnet18
 
     rng = np.random.default_rng(0)
