@@ -1,5 +1,6 @@
 """The node actor as Ray sees it. torch is imported on first use, so that drivers can import this module."""
 
+import gc
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -35,8 +36,11 @@ class NodeActor:
 
     @cached_property
     def member(self) -> "Member":
+        gc.disable()  # Collecting would be a sixth of the time that torch takes to load.
         from fedsweep.orchestrator.member import Member
 
+        gc.freeze()
+        gc.enable()
         return Member(self.rank, self.size, self._beat)
 
     def _beat(self) -> None:
@@ -49,11 +53,13 @@ class NodeActor:
 
     def do(self, command: str, *arguments: Any) -> Any:
         """Calls the member's method `command`."""
+        member = self.member
+
         from fedsweep.orchestrator.collective import PeerLostError
         from fedsweep.trainables.device import is_out_of_memory
 
         try:
-            return getattr(self.member, command)(*arguments)
+            return getattr(member, command)(*arguments)
         except PeerLostError as error:
             return Mishap("lost", str(error))
         except (Exception, SystemExit) as error:

@@ -39,6 +39,8 @@ SETTINGS = {
 }
 UNWATCHED = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 """Without the Ray Dashboard, nobody reads what these spend a laptop's time on."""
+NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+"""Tune gives its actors an environment, so they can never take a worker that was started ahead."""
 
 
 def embedded_environment(private: Path) -> dict[str, str]:
@@ -93,7 +95,7 @@ class Session:
         """Returns at once."""
         # Ray's socket paths leave 32 bytes for this folder, which rules out TMPDIR on many systems.
         self.private = Path(tempfile.mkdtemp(prefix="fedsweep-", dir="/tmp"))
-        own = {} if self.address else embedded_environment(self.private)
+        own = {} if self.address else embedded_environment(self.private) | NO_SPARE_WORKERS
         if not (self.address or self.dashboard):
             own |= UNWATCHED
         self.link, theirs = Pipe()

@@ -8,10 +8,10 @@ import sys
 from dataclasses import replace
 from textwrap import dedent
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
-from ray import cloudpickle
 
 from fedsweep.sweeps.fingerprint import of_code, of_data
 from fedsweep.sweeps.shipping import dumps
