@@ -7,17 +7,18 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from fedsweep.sweeps.own_modules import is_own, lazy_imports, own_modules
 from fedsweep.trainables.errors import InputError
 
 
 def dumps(obj: object) -> bytes:
     """A pickle that holds the user's own modules by value, so that `pickle.loads` needs none of the files."""
-    needed: dict[str, ModuleType] = {}
+    from ray import cloudpickle
 
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    needed: dict[str, ModuleType] = {}
+    base: Any = cloudpickle.CloudPickler
+
+    class Pickler(base):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, FunctionType) and is_own(value.__globals__):
                 needed.update((module.__name__, module) for module in lazy_imports(value))

@@ -8,10 +8,10 @@ import sys
 from dataclasses import replace
 from textwrap import dedent
 
-import cloudpickle
 import numpy as np
 import pytest
 import torch
+from ray import cloudpickle
 
 from fedsweep.sweeps.fingerprint import of_code, of_data
 from fedsweep.sweeps.shipping import dumps
@@ -112,6 +112,12 @@ def test_code_travels_without_its_files(tmp_path):
     shutil.rmtree(folder)
     code = "import pickle, sys; print(pickle.loads(sys.stdin.buffer.read())['make']())"
     assert python(code, stdin=parcel, cwd=tmp_path) == str(MADE)
+
+
+def test_code_that_travelled_still_finds_its_source(tmp_path):
+    write(tmp_path, {"mine.py": "def make(): return 7"})
+    code = "import inspect, pickle, sys; print(inspect.getsource(pickle.loads(sys.stdin.buffer.read())))"
+    assert python(code, stdin=dumps(resolve(f"{tmp_path}/mine.py:make"))) == "def make(): return 7"
 
 
 def test_libraries_travel_by_name():
