@@ -38,7 +38,7 @@ class Window:
 
 
 def pair(value: int | Sequence[int]) -> tuple[int, int]:
-    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)
 
 
 def find_window(

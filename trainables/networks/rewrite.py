@@ -176,10 +176,10 @@ def _keep(factors: list[Factors], slot: Slot, slopes: Tensor, rows: Tensor) -> N
 
 
 _RESHAPES: dict[Any, Callable[..., Tensor]] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
+_NORMS: list[Any] = [functional.batch_norm, functional.instance_norm, torch.batch_norm, torch.instance_norm]
 _SAFE: dict[Any, Callable[..., Tensor]] = {
     functional.conv_transpose2d: pitfalls.conv_transpose2d,
-    functional.batch_norm: partial(pitfalls.normalize, functional.batch_norm),
-    functional.instance_norm: partial(pitfalls.normalize, functional.instance_norm),
+    **{norm: partial(pitfalls.normalize, norm) for norm in _NORMS},
 }
 _RULES: dict[Any, Rule] = {
     functional.linear: Rewrite.linear,
@@ -190,6 +190,5 @@ _RULES: dict[Any, Rule] = {
 _STACK_RULES: dict[Any, Rule] = _RULES | {
     functional.group_norm: Rewrite.group_norm,
     functional.max_pool2d: Rewrite.max_pool2d,
-    functional.batch_norm: partial(Rewrite.normalize, function=functional.batch_norm),
-    functional.instance_norm: partial(Rewrite.normalize, function=functional.instance_norm),
+    **{norm: partial(Rewrite.normalize, function=norm) for norm in _NORMS},
 }
